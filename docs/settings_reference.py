@@ -37,7 +37,9 @@ def rows(model, prefix="", skip=()):
                 "required" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
             )
             yield f"| `{prefix}{name}` | {default} | {meaning} |"
-        if group is not None:
+        if group is not None and issubclass(model, group):  # a stage's resources repeat the shared ones
+            yield f"| `{prefix}{name}.*` | as `{prefix}*` | {meaning} |"
+        elif group is not None:
             yield from rows(group, f"{prefix}{name}.")
 
 

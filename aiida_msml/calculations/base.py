@@ -9,9 +9,16 @@ from aiida.common.folders import Folder
 from aiida.engine import CalcJob, CalcJobProcessSpec
 
 from aiida_msml import __version__
-from aiida_msml.calculations.inputs import CheckedInputs, in_order
+from aiida_msml.calculations.inputs import CheckedInputs, Inputs, in_order
 from aiida_msml.data_types.base import RecordData
-from aiida_msml.engine.settings.jobs import JOB_FILE, SUMMARY_FILE, Device, JobDescription
+from aiida_msml.engine.settings.jobs import (
+    CHECKPOINT_FOLDER,
+    JOB_FILE,
+    SAVED_FILE,
+    SUMMARY_FILE,
+    Device,
+    JobDescription,
+)
 
 
 def job_options(cores: int) -> dict[str, Any]:
@@ -26,6 +33,36 @@ def cores_in(options: Mapping[str, Any]) -> int:
 
 def _validate_device(device: str, _: Any) -> str | None:
     return None if device in get_args(Device) else f"There is no device `{device}`: use cpu or cuda."
+
+
+def define_restarts(spec: CalcJobProcessSpec) -> None:
+    """The inputs and exit codes by which a `Restart` workchain deals with a job."""
+    spec.input(
+        "parent_folder",
+        valid_type=orm.RemoteData,
+        required=False,
+        help="Go on from the checkpoints in this earlier job's folder, if that job had the same inputs.",
+    )
+    spec.input(
+        "metadata.options.device", valid_type=str, default="cpu", validator=_validate_device, help="cpu or cuda."
+    )
+    spec.input("metadata.options.workers", valid_type=int, required=False, help="Use only so many of the cores.")
+    for status, name, message in (
+        (300, "ERROR_STOPPED_EARLY", "It stopped before it finished: {reason}"),
+        (301, "ERROR_OUTPUT_UNREADABLE", "The output {reason} is missing or damaged."),
+        (310, "ERROR_INPUT_REFUSED", "{reason}"),
+        (400, "ERROR_NO_RESULT", "{reason}"),
+        (401, "ERROR_TRAINING_DIVERGED", "{reason}"),
+    ):
+        spec.exit_code(status, name, message=message, invalidates_cache=True)
+
+
+def checkpoint_copies(inputs: Inputs) -> list[tuple[str, str, str]]:
+    """The `remote_copy_list` that brings in the parent's checkpoints. AiiDA goes on without any that are gone."""
+    parent = inputs.get("parent_folder")
+    if parent is None or parent.computer != inputs["code"].computer:
+        return []
+    return [(parent.computer.uuid, f"{parent.get_remote_path()}/{CHECKPOINT_FOLDER}", CHECKPOINT_FOLDER)]
 
 
 class EngineCalculation(CheckedInputs, CalcJob):
@@ -46,25 +83,12 @@ class EngineCalculation(CheckedInputs, CalcJob):
             default=lambda: orm.Str(__version__),
             help="The engine refuses to run if it has another version. AiiDA's cache cannot see that otherwise.",
         )
-        spec.input(
-            "metadata.options.device",
-            valid_type=str,
-            default="cpu",
-            validator=_validate_device,
-            help="cpu or cuda.",
-        )
+        define_restarts(spec)
         options: Any = spec.inputs["metadata"]["options"]  # type: ignore[index]
         options["resources"].default = lambda: job_options(1)["resources"]
         options["parser_name"].default = "msml.engine"
         options["withmpi"].default = False
         spec.output("summary", valid_type=orm.Dict, help="Results in brief, the run time and library versions.")
-        for status, name, message in (
-            (300, "ERROR_ENGINE_CRASHED", "The engine stopped before it finished: {reason}"),
-            (301, "ERROR_OUTPUT_UNREADABLE", "An output file is missing or damaged: {reason}"),
-            (310, "ERROR_INPUT_REFUSED", "{reason}"),
-            (400, "ERROR_NO_RESULT", "{reason}"),
-        ):
-            spec.exit_code(status, name, message=message, invalidates_cache=True)
 
     @classmethod
     def output_files(cls) -> dict[str, tuple[str, Any]]:
@@ -88,15 +112,18 @@ class EngineCalculation(CheckedInputs, CalcJob):
                     uploaded = files.setdefault(port, [])
                     uploaded.append(f"in_{port}_{len(uploaded)}{node.suffix}")
                     copies.append((node.uuid, name, uploaded[-1]))
+        outputs = [name for name, _ in self.output_files().values()]
         memory_kb = self.options.get("max_memory_kb")
         description = JobDescription(
             engine_version=self.inputs.engine_version.value,
             task=self.task,
             settings=self.settings_class.parse(self.inputs.settings.get_dict()).resolved(),
             files=files,
-            cores=cores_in(self.options),
+            outputs=outputs,
+            cores=self.options.get("workers") or cores_in(self.options),
             device=self.options.device,
             memory_mb=memory_kb // 1024 if memory_kb else None,
+            wall_seconds=self.options.get("max_wallclock_seconds"),
         )
         with folder.open(JOB_FILE, "w", encoding="utf-8") as file:
             file.write(description.model_dump_json(indent=1))
@@ -105,6 +132,6 @@ class EngineCalculation(CheckedInputs, CalcJob):
         command.code_uuid, command.cmdline_params = self.inputs.code.uuid, [JOB_FILE]
         job = CalcInfo()
         job.codes_info, job.local_copy_list = [command], copies
-        job.retrieve_list = [SUMMARY_FILE]
-        job.retrieve_temporary_list = [name for name, _ in self.output_files().values()]
+        job.retrieve_list = [SUMMARY_FILE, SAVED_FILE]
+        job.retrieve_temporary_list, job.remote_copy_list = [*outputs], checkpoint_copies(self.inputs)
         return job

@@ -22,6 +22,11 @@ def in_order(namespace: Mapping[str, T]) -> list[T]:
     return [namespace[key] for key in sorted(namespace)]
 
 
+def as_dicts(inputs: Inputs) -> dict[str, Any]:
+    """A copy of a process's frozen inputs that can be changed and submitted."""
+    return {port: as_dicts(value) if isinstance(value, Mapping) else value for port, value in inputs.items()}
+
+
 class CheckedInputs:
     """Gives a process the port `settings`, and runs `check` before it is submitted."""
 

@@ -8,7 +8,7 @@ from aiida.engine import calcfunction
 
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData, NormalModesData
 from aiida_msml.engine.analysis.populations import half_life, populations_by_isomer
-from aiida_msml.engine.sampling.selection import describe_failures
+from aiida_msml.engine.sampling.selection import count_failures, describe_failures
 
 
 def certain_share(ensembles: list[EnsembleData]) -> float:
@@ -20,6 +20,7 @@ def certain_share(ensembles: list[EnsembleData]) -> float:
 def record_iteration(
     counts: orm.Dict,
     model: ModelData,
+    auxiliary_model: ModelData,
     selected: DatasetData,
     trust: orm.Dict | None = None,
     failed: DatasetData | None = None,
@@ -32,6 +33,7 @@ def record_iteration(
         {
             **counts.get_dict(),
             "model": model.uuid,
+            "auxiliary_model": auxiliary_model.uuid,
             "training_size": model.base.attributes.get("size"),
             "validation_mae": model.base.attributes.get("errors"),
             "certain": certain_share(list(hopping.values())),
@@ -47,7 +49,7 @@ def record_iteration(
 STOP_SENTENCES = {
     "iterations": "the budget of iterations ran out (`learning.max_iterations`)",
     "labels": "the budget of labels ran out (`learning.max_labels`)",
-    "failing_labels": "too many new labels failed, two iterations running",
+    "failing_labels": "too many new labels failed, two iterations running (mostly: {commonest})",
     "no_new_points": "no new point could be labelled",
 }
 
@@ -58,7 +60,9 @@ def conclude(
 ) -> orm.Dict:
     """The loop's verdict. `outcome` has `stopped_by`, `iterations` and `labels`; `best` is a row of its history."""
     converged = outcome["stopped_by"] == "converged"
-    opening = "Converged" if converged else f"NOT converged: {STOP_SENTENCES[outcome['stopped_by']]}"
+    lost = failed.frames()
+    why = STOP_SENTENCES.get(outcome["stopped_by"], "").format(commonest=next(iter(count_failures(lost)), ""))
+    opening = "Converged" if converged else f"NOT converged: {why}"
     energy = trust["mae"]["energy"]
     accuracy = "could not be measured" if energy is None else f"is {energy:.3f} eV"
     message = (
@@ -76,7 +80,7 @@ def conclude(
             "certain": best["certain"],
             "true_mae": trust["mae"],
             "failed_labels": failed.size,
-            "failing_regions": describe_failures(failed.frames(), modes.read().positions),
+            "failing_regions": describe_failures(lost, modes.read().positions),
         }
     )
 

@@ -3,7 +3,7 @@
 import click
 
 from aiida_msml import __version__
-from aiida_msml.cli import files, setup, steps, study
+from aiida_msml.cli import files, models, paths, queries, reuse, setup, steps, study
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -15,17 +15,6 @@ def main() -> None:
     """
 
 
-for _command in (
-    setup.setup,
-    study.init,
-    study.run,
-    study.status,
-    study.report,
-    steps.label,
-    steps.train,
-    steps.evaluate,
-    steps.dynamics,
-    files.import_,
-    files.export,
-):
-    main.add_command(_command)
+for _module in (setup, study, steps, paths, models, files, queries, reuse):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

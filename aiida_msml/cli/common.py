@@ -45,7 +45,21 @@ resource_options = combine(
     click.option("--code", help="The engine's code. Default: the local one from `msml setup`."),
     click.option("--cores", type=click.IntRange(1), help="Cores per job. Default: all."),
     click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Where networks run. Default: cpu."),
+    click.option("--gpus", type=int, help="GPUs to ask Slurm for: 0 or 1."),
+    click.option("--jobs", type=int, help="Split labels and trajectories over this many jobs."),
+    click.option("--hours", type=float, help="Wall time per job."),
+    click.option("--memory-gb", type=float, help="Memory per job."),
+    click.option("--queue", help="The scheduler's queue or partition."),
+    click.option("--account", help="The account to charge."),
+    click.option("--clean", is_flag=True, default=None, help="Remove the work folders of jobs that succeed."),
 )
+
+
+def stage_inputs(resources: dict[str, Any]) -> dict[str, Any]:
+    """A workchain stage's inputs, from the values of `resource_options`."""
+    from aiida_msml.workchains.resources import StageResources
+
+    return StageResources.parse(resources).stage_inputs()
 
 
 class Command(click.Command):

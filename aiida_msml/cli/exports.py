@@ -17,8 +17,9 @@ from aiida_msml.engine.analysis.populations import populations_by_isomer
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.extxyz import write_extxyz, write_frame
 from aiida_msml.engine.formats.trajectories import write_trajectories
+from aiida_msml.engine.records.ensemble import write_ensemble
 from aiida_msml.engine.records.frames import write_dataset
-from aiida_msml.workchains.lookup import describe_kind, results_of
+from aiida_msml.workchains.lookup import describe_kind, outputs_of, results_of
 
 Writer = Callable[[Any, Path], None]
 
@@ -35,6 +36,11 @@ def _copy(node: RecordData | orm.SinglefileData, path: Path) -> None:
 def _trajectories(node: EnsembleData, path: Path) -> None:
     with node.open() as ensemble:
         write_trajectories(path, ensemble)
+
+
+def _ensemble(node: EnsembleData, path: Path) -> None:
+    with node.open() as ensemble:
+        write_ensemble(path, ensemble)
 
 
 def _populations(node: EnsembleData, path: Path) -> None:
@@ -60,7 +66,7 @@ def _writers(node: orm.Node) -> dict[str, Writer]:
             ".h5": lambda data, path: write_dataset(path, data.frames()),
         }
     if isinstance(node, EnsembleData):
-        return {".xyz": _trajectories, ".csv": _populations, ".h5": _copy}
+        return {".xyz": _trajectories, ".csv": _populations, ".h5": _ensemble}
     if isinstance(node, NormalModesData):
         return {".xyz": _minimum, ".h5": _copy}
     if isinstance(node, RecordData):
@@ -82,8 +88,10 @@ def export_node(node: orm.Node, path: Path) -> orm.Node:
         outputs = results_of(node)
         found = [outputs[port] for port in EXPORTED_OUTPUTS if port in outputs]
         choices = [in_order(value)[0] if isinstance(value, dict) else value for value in found]
-    elif isinstance(node, DatasetData) and node.creator is not None and "orbitals" in node.creator.outputs:
-        choices.append(node.creator.outputs.orbitals)
+    elif isinstance(node, DatasetData):
+        for link in node.base.links.get_incoming(orm.ProcessNode, link_label_filter="dataset").all():
+            orbitals = outputs_of(link.node).get("orbitals")  # type: ignore[arg-type]
+            choices += [orbitals] if isinstance(orbitals, orm.SinglefileData) else []
     for choice in choices:
         if write := _writers(choice).get(_format_of(path)):
             # An interrupted export must not leave a shorter file that looks whole.

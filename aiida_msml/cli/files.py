@@ -94,3 +94,6 @@ def export(node: str, file: Path, force: bool) -> Result:
 
     check_writable(file, force)
     return {"uuid": export_node(find_node(node), file).uuid, "file": str(file.resolve())}
+
+
+COMMANDS = (import_, export)

@@ -9,8 +9,6 @@ from aiida_msml.cli.common import SCRIPTS, Result, command
 from aiida_msml.engine.errors import InputError
 
 NEW_PROFILE = "msml"
-COMPUTER = "localhost"
-CODE = "msml"
 POLL_SECONDS = 1.0  # a poll costs the daemon some 50 ms a job, which the jobs then lack
 
 
@@ -62,8 +60,10 @@ def _create_profile(config: Any, name: str) -> None:
 def _ensure_computer(workdir: Path) -> Any:
     from aiida import orm
 
+    from aiida_msml.workchains.resources import LOCAL_COMPUTER
+
     new, computer = orm.Computer.collection.get_or_create(
-        label=COMPUTER,
+        label=LOCAL_COMPUTER,
         hostname="localhost",
         transport_type="core.local",
         scheduler_type="core.direct",
@@ -74,7 +74,7 @@ def _ensure_computer(workdir: Path) -> Any:
         computer.set_minimum_job_poll_interval(POLL_SECONDS)
         computer.set_default_mpiprocs_per_machine(1)
     elif computer.transport_type != "core.local":
-        raise InputError(f"The computer `{COMPUTER}` of this profile is not local: give `--profile` a new name.")
+        raise InputError(f"The computer `{LOCAL_COMPUTER}` of this profile is not local: give `--profile` a new name.")
     if not computer.is_configured:
         # The engine is named by its full path, and a login shell would slow every poll.
         computer.configure(safe_interval=0, use_login_shell=False)
@@ -84,10 +84,15 @@ def _ensure_computer(workdir: Path) -> Any:
 def _ensure_code(computer: Any) -> Any:
     from aiida import orm
 
+    from aiida_msml.workchains.resources import LOCAL_CODE
+
     executable = Path(SCRIPTS) / "msml-engine"
-    query = orm.QueryBuilder().append(orm.InstalledCode, filters={"label": CODE, "dbcomputer_id": computer.pk})
+    query = orm.QueryBuilder().append(orm.InstalledCode, filters={"label": LOCAL_CODE, "dbcomputer_id": computer.pk})
     for code in query.all(flat=True):
         if str(code.filepath_executable) == str(executable):
             return code
-        code.label = f"{CODE}-{code.pk}"  # of another installation; old jobs still name it
-    return orm.InstalledCode(computer=computer, filepath_executable=str(executable), label=CODE).store()
+        code.label = f"{LOCAL_CODE}-{code.pk}"  # of another installation; old jobs still name it
+    return orm.InstalledCode(computer=computer, filepath_executable=str(executable), label=LOCAL_CODE).store()
+
+
+COMMANDS = (setup,)

@@ -10,15 +10,6 @@ from aiida_msml.cli.common import INPUT_FILE, Result, command
 from aiida_msml.cli.files import load_dataset
 
 
-def _job_builder(job: Any, settings: Any, resources: dict[str, Any], **inputs: Any) -> Any:
-    from aiida_msml.cli.launch import Resources
-
-    chosen, builder = Resources.from_options(**resources), job.get_builder()
-    builder.update(code=chosen.load_code(), settings=settings, metadata={"options": chosen.options()})
-    builder.update({port: node for port, node in inputs.items() if node is not None})
-    return builder
-
-
 @command()
 @click.argument("geometries")
 @click.option("--guides", help="A labelled dataset or study whose orbitals start the calculations.")
@@ -38,39 +29,31 @@ def label(
     **resources: Any,
 ) -> Result:
     """Label a dataset or XYZ file. --set takes the settings under `reference`, such as basis=6-31G*."""
-    from aiida_msml.calculations import LabelCalculation
     from aiida_msml.cli.describe import describe_data
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
+    from aiida_msml.engine.sampling.selection import count_failures
     from aiida_msml.engine.settings.jobs import LabelSettings
-    from aiida_msml.workchains.study_inputs import resolve_stand_in
+    from aiida_msml.workchains import LabelWorkChain
+    from aiida_msml.workchains.references import resolve_reference
 
-    overrides = parse_assignments(assignments)
-    reference, model = resolve_stand_in(LabelSettings.parse({"reference": overrides}).reference)
-    dataset = load_dataset(geometries, charge=charge, multiplicity=multiplicity)
+    reference, inputs = resolve_reference(LabelSettings.parse({"reference": parse_assignments(assignments)}).reference)
+    builder = LabelWorkChain.get_builder()
+    builder.update(inputs, settings=LabelSettings(reference=reference), labelling=common.stage_inputs(resources))
+    builder["geometries"] = dataset = load_dataset(geometries, charge=charge, multiplicity=multiplicity)
     for frames in dataset.frames():
         reference.check_thoroughly(frames.molecule)
-        if model is not None:
-            model.card.check(frames.molecule, reference.states)
-    inputs = {"geometries": dataset, "model": model, "guides": load_dataset(guides) if guides else None}
+    if guides:
+        builder["guides"] = load_dataset(guides)
 
-    def finish(job: Any) -> Result:
-        summary = job.outputs.summary
-        result = {
-            **describe_data(job.outputs.dataset),
-            "failed": summary["failed"],
-            "failures": summary["failures"],
-        }
-        if summary["failed"]:
-            result["failed_frames"] = job.outputs.failed.uuid
-        return result if summary["labelled"] else {**result, "error": "No geometry could be labelled."}
+    def finish(process: Any) -> Result:
+        good, bad = process.outputs.dataset, process.outputs.failed
+        result = {**describe_data(good), "failed": bad.size, "failures": count_failures(bad.frames())}
+        if bad.size:
+            result["failed_frames"] = bad.uuid
+        return result if good.size else {**result, "error": "No geometry could be labelled."}
 
-    return launch(
-        _job_builder(LabelCalculation, LabelSettings(reference=reference), resources, **inputs),
-        detach,
-        finish,
-        label,
-    )
+    return launch(builder, detach, finish, label)
 
 
 @command()
@@ -91,13 +74,13 @@ def train(
     **resources: Any,
 ) -> Result:
     """Train a model. --set takes the settings under `training`, such as steps=5000."""
-    from aiida_msml.calculations import TrainCalculation
     from aiida_msml.cli.describe import describe_data
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
     from aiida_msml.data_types import ModelData
     from aiida_msml.engine.settings.base import merge
     from aiida_msml.engine.settings.training import TrainingSettings
+    from aiida_msml.workchains import TrainRestart
     from aiida_msml.workchains.builders import with_form_of
     from aiida_msml.workchains.lookup import find_data
     from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
@@ -115,7 +98,11 @@ def train(
             "validation_mae": summary["validation"]["mae"],
         }
 
-    builder = _job_builder(TrainCalculation, settings, resources, dataset=load_dataset(dataset), start=model)
+    stage, inputs = common.stage_inputs(resources), {} if model is None else {"start": model}
+    inputs.update(dataset=load_dataset(dataset))
+    builder = TrainRestart.get_builder()
+    builder["job"].update(inputs, code=stage["code"], settings=settings, metadata={"options": stage["options"]})
+    builder["clean_workdir"] = stage.get("clean", False)
     return launch(builder, detach, finish, label)
 
 
@@ -126,14 +113,13 @@ def train(
 @common.detach_option
 def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result:
     """A model's errors on a labelled dataset: in eV, and eV/Angstrom per force component."""
-    from aiida_msml.cli.launch import Resources, launch
+    from aiida_msml.cli.launch import launch
     from aiida_msml.data_types import ModelData
     from aiida_msml.workchains import EvaluateWorkChain
-    from aiida_msml.workchains.builders import staged_builder
     from aiida_msml.workchains.lookup import find_data
 
-    chosen = Resources.from_options(**resources)
-    builder = staged_builder(EvaluateWorkChain, chosen.load_code(), chosen.options())
+    builder = EvaluateWorkChain.get_builder()
+    builder["dynamics"] = common.stage_inputs(resources)
     builder.update(model=find_data(model, ModelData), dataset=load_dataset(dataset), settings={})
 
     def finish(process: Any) -> Result:
@@ -173,22 +159,22 @@ def dynamics(
 ) -> Result:
     """Minimum, Wigner sample and ensemble on a model. --set takes the settings under `dynamics`."""
     from aiida_msml.cli.describe import describe_data, describe_populations
-    from aiida_msml.cli.launch import Resources, launch
+    from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
     from aiida_msml.data_types import ModelData, read_structure
     from aiida_msml.workchains import DynamicsWorkChain
     from aiida_msml.workchains.lookup import find_data, loop_that_gave, outputs_of
     from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL
 
-    chosen, node = Resources.from_options(**resources), find_data(model, ModelData)
+    stage, node = common.stage_inputs(resources), find_data(model, ModelData)
     builder = DynamicsWorkChain.get_builder_from_protocol(
-        chosen.load_code(),
+        stage["code"],
         node,
         [read_structure(path) for path in structures],
         protocol or DEFAULT_PROTOCOL,
         parse_assignments(assignments),
-        chosen.options(),
     )
+    builder["dynamics"] = stage
 
     def finish(process: Any) -> Result:
         ensemble = process.outputs.ensemble
@@ -205,3 +191,6 @@ def dynamics(
         return result
 
     return launch(builder, detach, finish, label)
+
+
+COMMANDS = (label, train, evaluate, dynamics)

@@ -77,6 +77,40 @@ def run(
 
 
 @command()
+@click.argument("node", metavar="STUDY")
+@click.option("-o", "--output", type=OUTPUT_FILE, help="The report. Default: report-PK.html.")
+@common.set_option
+@common.label_option
+@common.detach_option
+def resume(node: str, output: Path | None, assignments: tuple[str, ...], label: str | None, detach: bool) -> Result:
+    """Go on with a study that was killed, failed or is paused, or extend a finished one.
+
+    \b
+    --set learning.max_iterations=60     learn for longer
+    --set dynamics.trajectories=10000    add trajectories to the ensemble
+    --set dynamics.duration=500          learn and run longer trajectories
+    --set resources.hours=24             change where and how jobs run
+    """
+    from aiida_msml.cli import describe, launch
+    from aiida_msml.cli.settings_text import parse_assignments
+    from aiida_msml.workchains import Resources, resume_builder
+
+    study, overrides = describe.find_process(node), parse_assignments(assignments)
+    if output:
+        _check_report_path(output)
+
+    def finish(process: Any) -> Result:
+        path = output or Path(f"report-{process.pk}.html")
+        return {**describe.describe_process(process), **_write_report(process, path)}
+
+    if not study.is_terminated and not overrides and not label:
+        launch.wake(study)
+        return launch.await_result(study, detach, finish)
+    resources = Resources.parse(overrides.pop("resources", None) or {})
+    return launch.launch(resources.apply(resume_builder(study, overrides)), detach, finish, label)
+
+
+@command()
 @click.argument("node", required=False)
 @click.option("--follow", "wait", is_flag=True, help="Show progress until the process ends.")
 def status(node: str | None, wait: bool) -> Result:
@@ -126,3 +160,6 @@ def _write_report(process: Any, path: Path) -> Result:
 
     write_report(process, path)
     return {"report": str(path.resolve())}
+
+
+COMMANDS = (init, run, resume, status, report)

@@ -12,7 +12,6 @@ from aiida.engine import ProcessBuilder
 from pydantic import BeforeValidator, Field
 
 from aiida_msml.calculations.ensemble import common_molecule
-from aiida_msml.cli.launch import Resources
 from aiida_msml.data_types import DatasetData, ModelData, read_structure
 from aiida_msml.data_types.structure import read_start, stated_electrons
 from aiida_msml.engine.errors import InputError
@@ -22,6 +21,7 @@ from aiida_msml.workchains import StudyWorkChain
 from aiida_msml.workchains.builders import with_stated_electrons
 from aiida_msml.workchains.lookup import find_data
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
+from aiida_msml.workchains.resources import Resources, load_code
 
 
 class StartSettings(Settings):
@@ -55,11 +55,12 @@ def study_builder(content: Mapping[str, Any], folder: Path) -> ProcessBuilder:
         if not path.is_file():
             raise InputError(f"There is no file {path}: give `structures` relative to the study file.")
     return StudyWorkChain.get_builder_from_protocol(
-        study.resources.load_code(),
+        load_code(study.resources.code),
         [read_structure(path, study.masses) for path in paths],
         study.protocol,
         overrides={key: value for key, value in content.items() if key in StudySettings.model_fields},
-        options=study.resources.options(),
+        resources=study.resources,
+        folder=folder,
         start_dataset=find_data(study.start.dataset, DatasetData) if study.start.dataset else None,
         start_model=find_data(study.start.model, ModelData) if study.start.model else None,
     )
@@ -81,7 +82,7 @@ SHOWN = {
         "stop_after_ground_state",
     ),
     "learning": ("max_iterations", "max_labels"),
-    "resources": ("cores", "device"),
+    "resources": ("code", "cores", "device"),
 }
 
 

@@ -1,7 +1,7 @@
 """An ensemble of trajectories."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from aiida_msml.data_types.base import RecordData, molecule_attributes
@@ -9,11 +9,14 @@ from aiida_msml.engine.records.ensemble import Ensemble, open_ensemble
 
 
 class EnsembleData(RecordData):
+    """One HDF5 part for each job that ran some of the trajectories."""
+
     @contextmanager
     def open(self) -> Iterator[Ensemble]:
         """Time series are read from the repository only as they are indexed."""
-        with self.stream() as stream, open_ensemble(stream) as ensemble:
-            yield ensemble
+        with ExitStack() as stack:
+            streams = [stack.enter_context(self.base.repository.open(name, "rb")) for name in self.filenames]
+            yield stack.enter_context(open_ensemble(*streams))
 
     def describe(self) -> dict[str, Any]:
         with self.open() as ensemble:

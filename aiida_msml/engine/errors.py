@@ -7,3 +7,15 @@ class InputError(ValueError):
 
 class CalculationError(RuntimeError):
     """Valid input gave no usable result, such as an optimisation that did not converge."""
+
+
+class DivergedError(CalculationError):
+    """Training blew up, which a lower learning rate may cure."""
+
+
+class OutOfTimeError(CalculationError):
+    """The job's wall time is about to end. What can be resumed has been saved."""
+
+
+class TerminatedError(CalculationError):
+    """The job was sent SIGTERM. What can be resumed has been saved."""

@@ -9,34 +9,45 @@ from aiida.engine import ExitCode
 from aiida.parsers import Parser
 
 from aiida_msml.data_types.base import RecordData
+from aiida_msml.engine.jobs.job import digest
 from aiida_msml.engine.settings.jobs import SUMMARY_FILE
+from aiida_msml.parsers.failures import last_words, scheduler_failure
+
+EXIT_CODE_OF_ERROR = {
+    "InputError": "ERROR_INPUT_REFUSED",
+    "MemoryError": "ERROR_SCHEDULER_OUT_OF_MEMORY",
+    "OutOfTimeError": "ERROR_SCHEDULER_OUT_OF_WALLTIME",
+    "TerminatedError": "ERROR_STOPPED_EARLY",
+    "DivergedError": "ERROR_TRAINING_DIVERGED",
+}
 
 
 class EngineParser(Parser):
     def parse(self, **kwargs: Any) -> ExitCode | None:
+        ended = scheduler_failure(self.node)
         try:
             summary = json.loads(self.retrieved.base.repository.get_object_content(SUMMARY_FILE, "r"))
-        except (OSError, ValueError):
-            if self.node.exit_status:  # the scheduler knows better: out of time or memory
-                return ExitCode(self.node.exit_status, self.node.exit_message, invalidates_cache=True)
-            return self.exit_codes.ERROR_ENGINE_CRASHED.format(reason=self._last_words())
+        except OSError:
+            return ended or self.exit_codes.ERROR_STOPPED_EARLY.format(reason=last_words(self.node))
+        except ValueError:
+            return ended or self.exit_codes.ERROR_OUTPUT_UNREADABLE.format(reason=SUMMARY_FILE)
+        checksums = summary.pop("checksums", {})
         self.out("summary", orm.Dict(summary))
+        # A worker that was killed for its memory leaves a job that looks finished, but for some failed labels.
+        if ended and ("error" in summary or summary.get("failed")):
+            return ended
         if error := summary.get("error"):
-            refused = error["kind"] == "InputError"
-            code = self.exit_codes.ERROR_INPUT_REFUSED if refused else self.exit_codes.ERROR_NO_RESULT
-            return code.format(reason=error["message"])
+            code = self.exit_codes[EXIT_CODE_OF_ERROR.get(error["kind"], "ERROR_NO_RESULT")]
+            return code._replace(message=code.message.format(reason=error["message"]), invalidates_cache=True)
 
         job: Any = self.node.process_class
         outputs = {}
         for port, (name, node_class) in job.output_files().items():
-            path = Path(kwargs["retrieved_temporary_folder"]) / name
-            if path.exists() or job.spec().outputs[port].required:
-                try:
-                    outputs[port] = (
-                        node_class.from_file(path) if issubclass(node_class, RecordData) else node_class(path)
-                    )
-                except (OSError, KeyError, ValueError) as error:
-                    return self.exit_codes.ERROR_OUTPUT_UNREADABLE.format(reason=f"{name} ({error})")
+            if name in checksums or job.spec().outputs[port].required:
+                path = Path(kwargs["retrieved_temporary_folder"]) / name
+                if not path.exists() or digest(path) != checksums.get(name):
+                    return self.exit_codes.ERROR_OUTPUT_UNREADABLE.format(reason=name)
+                outputs[port] = node_class.from_file(path) if issubclass(node_class, RecordData) else node_class(path)
         if "model" in outputs:
             trained_on = self.node.inputs.dataset.base.attributes
             searchable = {name: trained_on.get(name) for name in ("size", "iteration")}
@@ -44,7 +55,3 @@ class EngineParser(Parser):
         for port, node in outputs.items():
             self.out(port, node)
         return None
-
-    def _last_words(self) -> str:
-        lines = (self.node.get_scheduler_stderr() or "").strip().splitlines()
-        return lines[-1][:500] if lines else "it left no message, so it was probably killed."

@@ -12,9 +12,9 @@ from aiida_msml.engine.analysis.accuracy import match
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.report import figures
-from aiida_msml.workchains.lookup import loop_that_gave, results_of
+from aiida_msml.workchains.lookup import LOOP, STUDY, job_that_ran, loop_that_gave, results_of
 
-STUDIES = ("aiida.workflows:msml.study", "aiida.workflows:msml.active_learning")
+STUDIES = (STUDY, LOOP)
 
 
 def write_report(process: orm.ProcessNode, path: Path | str) -> None:
@@ -41,10 +41,11 @@ def write_report(process: orm.ProcessNode, path: Path | str) -> None:
         context["summary"] = loop.outputs.summary.get_dict()
     if "populations" in outputs:
         ensemble = outputs["ensemble"]
+        job = job_that_ran(ensemble)
         context.update(
             ensemble=ensemble.base.attributes.all,
-            flagged="thresholds" in ensemble.creator.inputs,
-            decay_gap=ensemble.creator.outputs.summary["decay_gap"],
+            flagged="thresholds" in job.inputs,
+            decay_gap=job.outputs.summary["decay_gap"],
             half_lives=outputs["populations"].base.attributes.get("half_lives"),
             population_figures=figures.populations(outputs["populations"]),
         )

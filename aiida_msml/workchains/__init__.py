@@ -4,6 +4,10 @@ from aiida_msml.workchains.active_learning import ActiveLearningWorkChain
 from aiida_msml.workchains.dynamics import DynamicsWorkChain
 from aiida_msml.workchains.evaluate import EvaluateWorkChain
 from aiida_msml.workchains.initial_set import InitialSetWorkChain
+from aiida_msml.workchains.label import LabelWorkChain
+from aiida_msml.workchains.resources import Resources
+from aiida_msml.workchains.restarts import TrainRestart
+from aiida_msml.workchains.resume import resume_builder
 from aiida_msml.workchains.study import StudyWorkChain
 from aiida_msml.workchains.trust_check import TrustCheckWorkChain
 
@@ -12,6 +16,10 @@ __all__ = [
     "DynamicsWorkChain",
     "EvaluateWorkChain",
     "InitialSetWorkChain",
+    "LabelWorkChain",
+    "Resources",
     "StudyWorkChain",
+    "TrainRestart",
     "TrustCheckWorkChain",
+    "resume_builder",
 ]

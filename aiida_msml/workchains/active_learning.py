@@ -5,29 +5,36 @@ from typing import Any
 from aiida import orm
 from aiida.engine import ExitCode, if_, while_
 
-from aiida_msml.calculations import BroadenCalculation, EnsembleCalculation, TrainCalculation
 from aiida_msml.calculations.base import cores_in, job_options
 from aiida_msml.calculations.datasets import compare, joined
-from aiida_msml.calculations.inputs import in_order, numbered
+from aiida_msml.calculations.inputs import numbered
 from aiida_msml.calculations.results import certain_share, conclude, record_iteration
 from aiida_msml.calculations.sampling import derive_thresholds, select_points, spawn_gap_driven
 from aiida_msml.data_types import DatasetData, ModelData, NormalModesData, ThresholdsData
+from aiida_msml.engine.sampling.selection import count_failures
 from aiida_msml.workchains.base import after_children
-from aiida_msml.workchains.initial_set import InitialSetWorkChain
-from aiida_msml.workchains.steps import finished_minima, launch_labels, launch_minima, launch_predictions
-from aiida_msml.workchains.study_inputs import StudyInputs
+from aiida_msml.workchains.loop_start import LoopStart
+from aiida_msml.workchains.resources import runs_here
+from aiida_msml.workchains.restarts import BroadenRestart, TrainRestart
+from aiida_msml.workchains.steps import (
+    gather_ensemble,
+    gather_labels,
+    launch_ensemble,
+    launch_labels,
+    launch_predictions,
+)
 from aiida_msml.workchains.trust_check import TrustCheckWorkChain
 
 
-class ActiveLearningWorkChain(StudyInputs):
+class ActiveLearningWorkChain(LoopStart):
     """Ends with exit status 410, and all its outputs, if it has not converged."""
 
     @classmethod
     def define(cls: Any, spec: Any) -> None:
         super().define(spec)
         spec.outline(
-            cls.find_minima,
-            cls.setup,
+            cls.check_remote_codes,
+            if_(cls.is_resumed)(cls.finish_earlier_labels, cls.take_over).else_(cls.find_minima, cls.set_out),
             if_(cls.needs_initial_set)(cls.sample_initial_set, cls.add_initial_set),
             while_(cls.is_learning)(
                 cls.train_main_and_auxiliary,
@@ -53,62 +60,13 @@ class ActiveLearningWorkChain(StudyInputs):
         spec.output("dataset", valid_type=DatasetData, help="Every good label, the last trust check's included.")
         spec.output("failed", valid_type=DatasetData, help="The geometries that could not be labelled.")
         spec.output("learning_curve", valid_type=orm.Dict, required=False)
+        spec.output("minima", valid_type=DatasetData, help="The labelled minima.")
         spec.output_namespace("modes", valid_type=NormalModesData)
         spec.output_namespace(
             "orbitals", valid_type=orm.SinglefileData, required=False, help="Molden, at each minimum."
         )
         spec.output_namespace("history", valid_type=orm.Dict, help="One row per iteration.")
         spec.expose_outputs(TrustCheckWorkChain, namespace="trust")
-
-    def find_minima(self) -> None:
-        self.report(f"Finding the minimum and normal modes at {self.settings.reference.level}.")
-        inputs = {"model": self.inputs.get("reference_model"), "guides": self.inputs.get("start_dataset")}
-        launch_minima(self, "labelling", self.settings.minimum(), **inputs)
-
-    @after_children
-    def setup(self) -> None:
-        minima = finished_minima(self)
-        modes = {isomer: outputs.modes for isomer, outputs in minima.items()}
-        self.out("modes", modes)
-        for isomer, outputs in minima.items():
-            if "orbitals" in outputs:
-                self.out(f"orbitals.{isomer}", outputs.orbitals)
-            name = self.inputs.structures[isomer].label or isomer
-            for frequency in outputs.summary["saddle_frequencies"]:
-                self.report(f"{name} led to a saddle point ({frequency:.0f}i cm-1), and on from there.")
-            excitations = ", ".join(f"{energy:.2f}" for energy in outputs.summary["excitation_energies"])
-            self.report(f"Vertical excitations of {name}: {excitations} eV.")
-        given = [self.inputs.start_dataset] if "start_dataset" in self.inputs else []
-        self.ctx.minima = joined(*(outputs.dataset for outputs in minima.values()))
-        self.ctx.update(
-            modes=modes,
-            dataset=joined(*given, self.ctx.minima),
-            failed=[],
-            spent=0,
-            iteration=0,
-            models=[self.inputs.get("start_model"), None],
-            thresholds=None,
-            finished=[],
-            stopped_by=None,
-            broadened=False,
-            bad_batches=0,
-        )
-
-    def needs_initial_set(self) -> bool:
-        formula = self._first_modes().base.attributes.get("formula")
-        systems = self.ctx.dataset.base.attributes.get("systems")
-        own = sum(system["size"] for system in systems if system["formula"] == formula and system["states"])
-        return bool(own < self.settings.learning.initial_set.first_points + len(self.ctx.modes))
-
-    def sample_initial_set(self) -> None:
-        self._launch_part("initial_set", InitialSetWorkChain, guides=self.ctx.minima)
-
-    @after_children
-    def add_initial_set(self) -> None:
-        outputs = self.ctx.initial_set.outputs
-        self._add(outputs)
-        if "learning_curve" in outputs:
-            self.out("learning_curve", outputs.learning_curve)
 
     def is_learning(self) -> bool:
         return self.ctx.stopped_by is None
@@ -120,10 +78,11 @@ class ActiveLearningWorkChain(StudyInputs):
         self.report(f"Iteration {ctx.iteration}: training on {ctx.dataset.size} points.")
         starts = ctx.models if study.learning.warm_start or ctx.iteration == 1 else [None, None]
         recipes = (study.main_training(ctx.iteration), study.auxiliary_training(ctx.iteration))
-        # The two run side by side, so they share the stage's cores.
-        options = job_options(max(1, cores_in(self.options_for("training")) // 2))
+        # The two run side by side, so without a scheduler they share the stage's cores.
+        shared = runs_here(self.inputs.training.code)
+        options = job_options(max(1, cores_in(self.options_for("training")) // 2)) if shared else None
         for name, recipe, start in zip(("train_main", "train_auxiliary"), recipes, starts, strict=True):
-            self.launch_job(name, TrainCalculation, "training", recipe, options, dataset=ctx.dataset, start=start)
+            self.launch_job(name, TrainRestart, "training", recipe, options, dataset=ctx.dataset, start=start)
 
     @after_children
     def freeze_thresholds(self) -> None:
@@ -151,20 +110,19 @@ class ActiveLearningWorkChain(StudyInputs):
 
     @after_children
     def run_gap_driven(self) -> None:
-        ctx, outputs = self.ctx, self.ctx.surface_hopping.outputs
+        ctx, ensemble = self.ctx, gather_ensemble(self.ctx.surface_hopping)
         settings = self.settings.exploration(ctx.iteration, len(ctx.hopping), gap_driven=True)
-        ctx.hopping[f"round_{len(ctx.hopping)}"] = outputs.ensemble
-        ctx.candidates.append(outputs.candidates)
-        ctx.gap_driven = None
-        if (starts := spawn_gap_driven(self.inputs.settings, outputs.ensemble)).size:
+        ctx.hopping[f"round_{len(ctx.hopping)}"] = ensemble
+        ctx.candidates += [part.outputs.candidates for part in ctx.surface_hopping]
+        ctx.gap_driven = []
+        if (starts := spawn_gap_driven(self.inputs.settings, ensemble)).size:
             self._explore("gap_driven", settings, initial_conditions=starts)
 
     @after_children
     def sample_points(self) -> None:
         """By negative gap, by uncertainty of the current and adjacent states, and by hop probability."""
         ctx, learning = self.ctx, self.settings.learning
-        if ctx.gap_driven is not None:
-            ctx.candidates.append(ctx.gap_driven.outputs.candidates)
+        ctx.candidates += [part.outputs.candidates for part in ctx.gap_driven]
         ctx.selected = self._select(
             ctx.candidates, min(learning.points_per_iteration or learning.max_labels, self._labels_left())
         )
@@ -221,7 +179,7 @@ class ActiveLearningWorkChain(StudyInputs):
         settings = self.settings.broadening(self.ctx.iteration)
         self.launch_job(
             "broadening",
-            BroadenCalculation,
+            BroadenRestart,
             "dynamics",
             settings,
             model=self.ctx.models[0],
@@ -247,13 +205,14 @@ class ActiveLearningWorkChain(StudyInputs):
         ctx = self.ctx
         if not ctx.selected.size:
             return
-        outputs = ctx.labels.outputs
+        outputs = gather_labels(ctx.labels)
         self._add(outputs)
         errors = compare(outputs.dataset, ctx.predictions.outputs.dataset)
         ctx.batch = {"failed": outputs.failed, "batch_errors": errors}
         too_many = outputs.failed.size > self.settings.learning.max_failed_labels * ctx.selected.size
         ctx.bad_batches = ctx.bad_batches + 1 if too_many else 0
-        failures = "".join(f"; {count} failed ({reason})" for reason, count in outputs.summary["failures"].items())
+        reasons = count_failures(outputs.failed.frames())
+        failures = "".join(f"; {count} failed ({reason})" for reason, count in reasons.items())
         accuracy = f", with an energy MAE of {errors['mae']['energy']:.3f} eV" if outputs.dataset.size else ""
         self.report(f"Iteration {ctx.iteration}: {outputs.dataset.size} new labels{accuracy}{failures}.")
 
@@ -261,15 +220,17 @@ class ActiveLearningWorkChain(StudyInputs):
         ctx = self.ctx
         counts = orm.Dict({"iteration": ctx.iteration, "labels": ctx.spent})
         checked = {} if ctx.trust is None else {"trust": ctx.trust.outputs.verdict}
-        row = record_iteration(counts, ctx.models[0], ctx.selected, **checked, **ctx.batch, **ctx.hopping)
+        main, auxiliary = ctx.models
+        row = record_iteration(counts, main, auxiliary, ctx.selected, **checked, **ctx.batch, **ctx.hopping)
         self.out(f"history.iteration_{ctx.iteration:04}", row)
-        ctx.finished.append({"row": row, "models": ctx.models, "trust": ctx.trust})
+        # The best is the latest of the models whose trajectories were certain enough, or else the most certain one.
+        enough = self.settings.learning.certain_fraction
+        if ctx.best is None or row["certain"] >= min(ctx.best["row"]["certain"], enough):
+            ctx.best = {"row": row, "models": ctx.models, "trust": ctx.trust}
 
     def choose_best(self) -> None:
-        """The latest of the models whose trajectories were certain enough, or else the most certain one."""
-        ctx, enough = self.ctx, self.settings.learning.certain_fraction
-        best = max(reversed(ctx.finished), key=lambda entry: min(entry["row"]["certain"], enough))
-        ctx.update(best, iteration=best["row"]["iteration"])
+        ctx = self.ctx
+        ctx.update(ctx.best, iterations=ctx.iteration, iteration=ctx.best["row"]["iteration"])
 
     def is_unchecked(self) -> bool:
         return self.ctx.trust is None
@@ -277,7 +238,7 @@ class ActiveLearningWorkChain(StudyInputs):
     def results(self) -> ExitCode | None:
         ctx = self.ctx
         failed = joined(*ctx.failed)
-        outcome = orm.Dict({"stopped_by": ctx.stopped_by, "iterations": len(ctx.finished), "labels": ctx.spent})
+        outcome = orm.Dict({"stopped_by": ctx.stopped_by, "iterations": ctx.iterations, "labels": ctx.spent})
         summary = conclude(outcome, ctx.row, ctx.trust.outputs.verdict, failed, self._first_modes())
         self.out_many(
             {
@@ -294,9 +255,6 @@ class ActiveLearningWorkChain(StudyInputs):
             None if summary["converged"] else self.exit_codes.WARNING_NOT_CONVERGED.format(message=summary["message"])
         )
 
-    def _first_modes(self) -> NormalModesData:
-        return in_order(self.ctx.modes)[0]
-
     def _certain(self) -> float:
         return certain_share(list(self.ctx.hopping.values()))
 
@@ -305,20 +263,10 @@ class ActiveLearningWorkChain(StudyInputs):
         learning = self.settings.learning
         return int(max(0, learning.max_labels - learning.trust.frames - self.ctx.spent))
 
-    def _add(self, outputs: Any) -> None:
-        self.ctx.spent += outputs.dataset.size + outputs.failed.size
-        self.ctx.dataset = joined(self.ctx.dataset, outputs.dataset)
-        self.ctx.failed = [joined(*self.ctx.failed, outputs.failed)]
-
-    def _launch_part(self, name: str, part: Any, **inputs: Any) -> None:
-        self.launch_workchain(
-            name, part, modes=self.ctx.modes, reference_model=self.inputs.get("reference_model"), **inputs
-        )
-
     def _explore(self, name: str, settings: Any, **start: Any) -> None:
         main, auxiliary = self.ctx.models
         models = {"model": main, "auxiliary_model": auxiliary, "thresholds": self.ctx.thresholds}
-        self.launch_job(name, EnsembleCalculation, "dynamics", settings, **models, **start)
+        launch_ensemble(self, name, settings, **models, **start)
 
     def _select(self, candidates: list[DatasetData], most: int) -> DatasetData:
         ctx = self.ctx

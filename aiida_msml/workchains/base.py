@@ -1,19 +1,23 @@
 """What our workchains share: a code and options per stage, and stopping when a child fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from typing import Any, ClassVar, Literal, TypeVar
 
 from aiida import orm
-from aiida.engine import ExitCode, WorkChain
+from aiida.engine import ExitCode, append_
 
-from aiida_msml.calculations.inputs import CheckedInputs
+from aiida_msml.calculations.inputs import CheckedInputs, as_dicts
 from aiida_msml.engine.settings.base import Settings, merge
+from aiida_msml.workchains.children import SubmitsOnce
+from aiida_msml.workchains.restarts import CHILD_FAILED, Restart
 
 Stage = Literal["labelling", "training", "dynamics"]
 W = TypeVar("W", bound="StagedWorkChain")
 
 NOT_CONVERGED = 410
+# Each job that waits takes two of a daemon worker's 200 slots, and with none left the daemon is stuck.
+MAX_JOBS = 50
 
 
 def after_children(step: Callable[[W], ExitCode | None]) -> Callable[[W], ExitCode | None]:
@@ -22,22 +26,36 @@ def after_children(step: Callable[[W], ExitCode | None]) -> Callable[[W], ExitCo
     @wraps(step)
     def guarded(self: W) -> ExitCode | None:
         for name in self.ctx.pop("launched", []):
-            child = self.ctx[name]
-            if child.exit_status not in (0, NOT_CONVERGED):
-                reason = (
-                    child.exit_message or f"it was {child.process_state.value}; see `verdi process report {child.pk}`."
-                )
-                failure = self.exit_codes.ERROR_CHILD_FAILED.format(
-                    child=f"{child.process_label}<{child.pk}>", reason=reason
-                )
-                self.report(failure.message)
-                return failure
+            for child in self.ctx[name] if isinstance(self.ctx[name], list) else [self.ctx[name]]:
+                if child.exit_status not in (0, NOT_CONVERGED):
+                    return self.exit_codes.ERROR_CHILD_FAILED.format(reason=_failure_of(child))
         return step(self)
 
     return guarded
 
 
-class StagedWorkChain(CheckedInputs, WorkChain):
+def _failure_of(child: orm.ProcessNode) -> str:
+    if isinstance(child, orm.WorkChainNode) and child.exit_status == CHILD_FAILED:
+        return str(child.exit_message)  # it names the job that failed
+    state = child.process_state.value if child.process_state else "lost"
+    reason = child.exit_message or f"it was {state}; see `verdi process report {child.pk}`."
+    return f"{child.process_label}<{child.pk}> failed: {reason}"
+
+
+def _validate_jobs(jobs: int, _: Any) -> str | None:
+    return None if 1 <= jobs <= MAX_JOBS else f"A stage can be split over 1 to {MAX_JOBS} `jobs`, not {jobs}."
+
+
+def _content(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """What a job works on, whichever nodes hold it."""
+    return {
+        port: _content(node) if isinstance(node, Mapping) else node.base.caching.compute_hash()
+        for port, node in inputs.items()
+        if port not in ("code", "settings", "engine_version", "parent_folder")
+    }
+
+
+class StagedWorkChain(CheckedInputs, SubmitsOnce):
     stages: ClassVar[tuple[Stage, ...]] = ("labelling", "training", "dynamics")
 
     @classmethod
@@ -46,14 +64,20 @@ class StagedWorkChain(CheckedInputs, WorkChain):
         cls.define_settings(spec)
         for stage in cls.stages:
             spec.input(f"{stage}.code", valid_type=orm.AbstractCode, help=f"The `msml-engine` for {stage}.")
-            spec.input(
-                f"{stage}.options",
-                valid_type=dict,
-                is_metadata=True,
-                required=False,
-                help=f"`metadata.options` of the jobs for {stage}.",
-            )
-        spec.exit_code(400, "ERROR_CHILD_FAILED", message="{child} failed: {reason}", invalidates_cache=True)
+            for name, kind, validator, meaning in (
+                ("options", dict, None, "The `metadata.options` of its jobs."),
+                ("jobs", int, _validate_jobs, "Split labels and ensembles over this many jobs at once (default 1)."),
+                ("clean", bool, None, "Remove the work folders of each job that has succeeded."),
+            ):
+                port = f"{stage}.{name}"
+                spec.input(port, valid_type=kind, validator=validator, is_metadata=True, required=False, help=meaning)
+        spec.input_namespace(
+            "parent_folders",
+            valid_type=orm.RemoteData,
+            required=False,
+            help="Work folders of earlier jobs. A job with the inputs of one of those goes on from its checkpoint.",
+        )
+        spec.exit_code(CHILD_FAILED, "ERROR_CHILD_FAILED", message="{reason}", invalidates_cache=True)
 
     @cached_property
     def settings(self) -> Any:
@@ -62,25 +86,65 @@ class StagedWorkChain(CheckedInputs, WorkChain):
     def options_for(self, stage: Stage) -> dict[str, Any]:
         return dict(self.inputs[stage].get("options", {}))
 
-    def launch(self, name: str, process: Any, **inputs: Any) -> None:
-        """Submit a child and wait for it as `ctx[name]`. Inputs that are None are left out."""
-        given = {port: value for port, value in inputs.items() if value is not None}
+    def jobs_for(self, stage: Stage) -> int:
+        return int(self.inputs[stage].get("jobs", 1))
+
+    def launch(self, name: str, process: Any, part: bool = False, **inputs: Any) -> None:
+        """Submit a child and wait for it as `ctx[name]`, which for a `part` is the list of this step's parts.
+
+        Inputs that are None are left out.
+        """
+        given = _without_none(inputs)
         given["metadata"] = {**given.get("metadata", {}), "call_link_label": name}
-        self.ctx.setdefault("launched", []).append(name)
-        self.to_context(**{name: self.submit(process, **given)})
+        if name not in self.ctx.setdefault("launched", []):
+            self.ctx.launched.append(name)
+            self.ctx[name] = []
+        child = self.submit(process, **given)
+        self.to_context(**{name: append_(child) if part else child})
 
     def launch_job(
         self,
         name: str,
-        job: Any,
+        restart: type[Restart],
         stage: Stage,
         settings: Settings,
         options: dict[str, Any] | None = None,
+        part: bool = False,
         **inputs: Any,
     ) -> None:
-        metadata = {"options": merge(self.options_for(stage), options or {}), "label": name.replace("_", " ")}
-        self.launch(name, job, code=self.inputs[stage].code, settings=settings, metadata=metadata, **inputs)
+        code = self.inputs[stage].code
+        job = {
+            **inputs,
+            "code": code,
+            "settings": settings,
+            "parent_folder": self._parent_folder(code, settings, inputs),
+            "metadata": {"options": merge(self.options_for(stage), options or {}), "label": name.replace("_", " ")},
+        }
+        clean = orm.Bool(self.inputs[stage].get("clean", False))
+        self.launch(name, restart, part, job=_without_none(job), clean_workdir=clean)
 
-    def launch_workchain(self, name: str, workchain: type["StagedWorkChain"], **inputs: Any) -> None:
-        stages: dict[str, Any] = {stage: dict(self.inputs[stage]) for stage in workchain.stages}
-        self.launch(name, workchain, **{"settings": self.inputs.settings, **stages, **inputs})
+    def launch_workchain(
+        self, name: str, workchain: type["StagedWorkChain"], part: bool = False, **inputs: Any
+    ) -> None:
+        shared = {port: self.inputs.get(port) for port in ("settings", "parent_folders", *workchain.stages)}
+        self.launch(name, workchain, part, **{**shared, **inputs})
+
+    def _parent_folder(self, code: orm.AbstractCode, settings: Settings, inputs: dict[str, Any]) -> Any:
+        for folder in self.inputs.get("parent_folders", {}).values():
+            earlier = folder.creator.base.links.get_incoming(orm.Data).nested() if folder.creator else None
+            if (
+                earlier
+                and folder.computer == code.computer
+                and earlier["settings"].get_dict() == settings.resolved()
+                and _content(earlier) == _content(_without_none(inputs))
+            ):
+                return folder
+        return None
+
+
+def _without_none(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {port: value for port, value in as_dicts(inputs).items() if not _is_nothing(value)}
+
+
+def _is_nothing(value: Any) -> bool:
+    return value is None or (isinstance(value, dict) and not value)

@@ -1,32 +1,17 @@
 """What the builders of all workchains do alike."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from aiida import orm
 from aiida.engine import ProcessBuilder
 
-from aiida_msml.calculations.base import job_options
 from aiida_msml.calculations.inputs import numbered
 from aiida_msml.data_types import ModelData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import merge
 from aiida_msml.workchains.base import StagedWorkChain
-
-
-def runs_here(code: orm.AbstractCode) -> bool:
-    computer = code.computer
-    return computer is not None and (computer.transport_type, computer.scheduler_type) == ("core.local", "core.direct")
-
-
-def default_options(code: orm.AbstractCode, options: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Unless `options` has resources: all the cores of this computer, or of one node of a remote one."""
-    if code.computer is None or runs_here(code):
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    else:
-        cores = code.computer.get_default_mpiprocs_per_machine()
-    return {**job_options(cores or 1), **(options or {})}
+from aiida_msml.workchains.resources import default_options
 
 
 def staged_builder(

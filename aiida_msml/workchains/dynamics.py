@@ -6,7 +6,6 @@ from typing import Any
 from aiida import orm
 from aiida.engine import ProcessBuilder
 
-from aiida_msml.calculations import EnsembleCalculation
 from aiida_msml.calculations.ensemble import check_dynamics, common_molecule
 from aiida_msml.calculations.inputs import Inputs, in_order
 from aiida_msml.calculations.results import state_populations
@@ -20,7 +19,8 @@ from aiida_msml.workchains.base import StagedWorkChain, after_children
 from aiida_msml.workchains.builders import attributes_of, staged_builder, with_stated_electrons
 from aiida_msml.workchains.lookup import loop_that_gave
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
-from aiida_msml.workchains.steps import as_reference, finished_minima, launch_minima
+from aiida_msml.workchains.restarts import MinimumRestart
+from aiida_msml.workchains.steps import as_reference, finished_minima, gather_ensemble, launch_ensemble
 
 
 def _molecule(settings: ModelDynamicsSettings, inputs: Inputs) -> Molecule:
@@ -84,7 +84,8 @@ class DynamicsWorkChain(StagedWorkChain):
         settings = MinimumSettings(
             reference=as_reference(model), charge=molecule.charge, multiplicity=molecule.multiplicity
         )
-        launch_minima(self, "dynamics", settings, model=model)
+        for start in in_order(self.inputs.structures):
+            self.launch_job("minimum", MinimumRestart, "dynamics", settings, part=True, structure=start, model=model)
 
     @after_children
     def run_ensemble(self) -> None:
@@ -92,10 +93,10 @@ class DynamicsWorkChain(StagedWorkChain):
         self.out("modes", modes)
         self.report(f"Running {self.settings.trajectories} trajectories of {self.settings.duration:g} fs.")
         models = {port: self.inputs.get(port) for port in ("model", "auxiliary_model", "thresholds")}
-        self.launch_job("ensemble", EnsembleCalculation, "dynamics", self.settings.ensemble(), modes=modes, **models)
+        launch_ensemble(self, "ensemble", self.settings.ensemble(), modes=modes, **models)
 
     @after_children
     def analyse(self) -> None:
-        ensemble = self.ctx.ensemble.outputs.ensemble
+        ensemble = gather_ensemble(self.ctx.ensemble)
         self.out("ensemble", ensemble)
         self.out("populations", state_populations(ensemble))

@@ -5,13 +5,14 @@ from typing import Any
 from aiida import orm
 from aiida.engine import ExitCode, if_, while_
 
-from aiida_msml.calculations import LearningCurveCalculation
 from aiida_msml.calculations.datasets import joined
 from aiida_msml.calculations.inputs import numbered
 from aiida_msml.calculations.sampling import project_learning_curve, sample_initial_points
 from aiida_msml.data_types import DatasetData, NormalModesData
+from aiida_msml.engine.sampling.selection import count_failures
 from aiida_msml.workchains.base import after_children
-from aiida_msml.workchains.steps import launch_labels
+from aiida_msml.workchains.restarts import LearningCurveRestart
+from aiida_msml.workchains.steps import gather_labels, launch_labels
 from aiida_msml.workchains.study_inputs import StudyPart
 
 
@@ -23,6 +24,9 @@ class InitialSetWorkChain(StudyPart):
         super().define(spec)
         spec.input_namespace("modes", valid_type=NormalModesData, help="The starting isomers.")
         spec.input("guides", valid_type=DatasetData, required=False, help="Their labelled minima.")
+        spec.input_namespace(
+            "earlier", valid_type=DatasetData, required=False, help="`dataset` and `failed` of the samples so far."
+        )
         spec.outline(
             cls.setup,
             while_(cls.should_grow)(
@@ -44,6 +48,9 @@ class InitialSetWorkChain(StudyPart):
 
     def setup(self) -> None:
         self.ctx.update(drawn=0, good=[], bad=[], summaries=[], curve=None)
+        if earlier := self.inputs.get("earlier"):
+            good, bad = earlier["dataset"], earlier["failed"]
+            self.ctx.update(drawn=good.size + bad.size, good=[good], bad=[bad], dataset=good)
 
     def _room(self) -> int:
         learning = self.settings.learning
@@ -71,21 +78,20 @@ class InitialSetWorkChain(StudyPart):
 
     @after_children
     def add_labels(self) -> ExitCode | None:
-        outputs = self.ctx.labels.outputs
+        outputs = gather_labels(self.ctx.labels)
         self.ctx.good.append(outputs.dataset)
         self.ctx.bad.append(outputs.failed)
         self.ctx.dataset = joined(*self.ctx.good)
         failed = self.ctx.drawn - self.ctx.dataset.size
         if failed > self.ctx.drawn / 2:
-            reasons = outputs.summary["failures"]
-            reason = max(reasons, key=reasons.get)
+            reason = next(iter(count_failures([block for node in self.ctx.bad for block in node.frames()])))
             return self.exit_codes.ERROR_LABELS_FAILED.format(failed=failed, total=self.ctx.drawn, reason=reason)
         return None
 
     def cross_validate(self) -> None:
         size = self.ctx.dataset.size
         settings = self.settings.learning_curve([size] if self.ctx.summaries else [size // 2, size])
-        self.launch_job("learning_curve", LearningCurveCalculation, "training", settings, dataset=self.ctx.dataset)
+        self.launch_job("learning_curve", LearningCurveRestart, "training", settings, dataset=self.ctx.dataset)
 
     @after_children
     def project_gain(self) -> None:

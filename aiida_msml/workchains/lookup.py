@@ -5,11 +5,14 @@ from typing import Any, TypeVar
 
 from aiida import orm
 
+from aiida_msml.calculations.inputs import in_order
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
 from aiida_msml.engine.errors import InputError
 
 N = TypeVar("N", bound=orm.Node)
 
+STUDY, LOOP = "aiida.workflows:msml.study", "aiida.workflows:msml.active_learning"
+ACTIVE = {"attributes.process_state": {"in": ["created", "waiting", "running"]}}
 MAIN_OUTPUTS: dict[type, str] = {ModelData: "model", DatasetData: "dataset", EnsembleData: "ensemble"}
 
 
@@ -64,12 +67,56 @@ def describe_kind(node: orm.Node) -> str:
 def loop_that_gave(model: ModelData) -> orm.WorkChainNode | None:
     """The finished active-learning loop whose result this model is, if any."""
     for link in model.base.links.get_incoming(orm.WorkChainNode, link_label_filter="model").all():
-        if link.node.process_type == "aiida.workflows:msml.active_learning":
+        if link.node.process_type == LOOP:
             return link.node  # type: ignore[return-value]
     return None
 
 
 def results_of(process: orm.ProcessNode) -> dict[str, Any]:
     """A process's outputs so far. A study has those of its loop at once, though it returns them later."""
-    loops = process.base.links.get_outgoing(orm.WorkChainNode, link_label_filter="learning").all_nodes()
-    return {**(outputs_of(loops[0]) if loops else {}), **outputs_of(process)}  # type: ignore[arg-type]
+    loops = called(process, "learning")
+    return {**(outputs_of(loops[0]) if loops else {}), **outputs_of(process)}
+
+
+def called(process: orm.ProcessNode, name: str) -> list[orm.ProcessNode]:
+    """The children that a workchain launched under that name, newest first."""
+    children: Any = process.base.links.get_outgoing(orm.ProcessNode, link_label_filter=name).all_nodes()
+    return sorted(children, key=lambda child: child.ctime, reverse=True)
+
+
+def workchains_under(process: orm.ProcessNode) -> list[int]:
+    """The pks of the process and its workchains, found level by level, which is far quicker than a recursive query."""
+    family = level = [process.pk]
+    while level:
+        query = orm.QueryBuilder().append(orm.WorkChainNode, filters={"id": {"in": level}}, tag="caller")
+        level = query.append(orm.WorkChainNode, with_incoming="caller", project="id").all(flat=True)
+        family = family + level
+    return family  # type: ignore[return-value]
+
+
+def family_of(process: orm.ProcessNode, name: str | None = None, filters: dict[str, Any] | None = None) -> list[Any]:
+    """The workchains and jobs under a process: all, or those launched under `name`, that pass `filters`."""
+    query = orm.QueryBuilder().append(orm.WorkChainNode, filters={"id": {"in": workchains_under(process)}}, tag="by")
+    edge = {"label": name} if name else {}
+    query.append((orm.WorkChainNode, orm.CalcJobNode), with_incoming="by", edge_filters=edge, filters=filters or {})
+    return list(query.all(flat=True))
+
+
+def resumed_studies(study: orm.ProcessNode) -> list[orm.ProcessNode]:
+    """The studies that this one continues, as far as the profile has them, oldest first, and then itself."""
+    earlier = _matching({"uuid": study.inputs.resumes.value}) if "resumes" in study.inputs else []
+    return [*(resumed_studies(earlier[0]) if earlier else []), study]  # type: ignore[arg-type]
+
+
+def continuation_of(study: orm.ProcessNode) -> orm.ProcessNode | None:
+    query = orm.QueryBuilder().append(orm.Str, filters={"attributes.value": study.uuid}, tag="uuid")
+    query.append(orm.WorkChainNode, with_incoming="uuid", edge_filters={"label": "resumes"})
+    return query.first(flat=True)
+
+
+def job_that_ran(ensemble: EnsembleData) -> orm.ProcessNode:
+    """The job of an ensemble's first part. The others differ from it only in their trajectories."""
+    creator: Any = ensemble.creator
+    if isinstance(creator, orm.CalcJobNode):
+        return creator
+    return job_that_ran(in_order(creator.base.links.get_incoming(EnsembleData).nested())[0])

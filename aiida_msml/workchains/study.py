@@ -3,13 +3,15 @@
 from typing import Any
 
 from aiida import orm
-from aiida.engine import ExitCode
+from aiida.engine import ExitCode, if_
 
-from aiida_msml.calculations import EnsembleCalculation
+from aiida_msml.calculations.inputs import as_dicts
 from aiida_msml.calculations.results import state_populations
 from aiida_msml.data_types import EnsembleData
 from aiida_msml.workchains.active_learning import ActiveLearningWorkChain
 from aiida_msml.workchains.base import after_children
+from aiida_msml.workchains.references import reference_inputs
+from aiida_msml.workchains.steps import gather_ensemble, launch_ensemble
 from aiida_msml.workchains.study_inputs import StudyInputs
 
 
@@ -17,31 +19,54 @@ class StudyWorkChain(StudyInputs):
     """Ends with exit status 410, and all its outputs, if the learning has not converged."""
 
     @classmethod
-    def define(cls, spec: Any) -> None:
+    def define(cls: Any, spec: Any) -> None:
         super().define(spec)
-        spec.outline(cls.learn, cls.run_production, cls.analyse)
+        spec.input("resumes", valid_type=orm.Str, required=False, help="From `resume_builder`: that study's UUID.")
+        spec.input_namespace(
+            "learned", valid_type=orm.Data, required=False, help="From `resume_builder`: a finished loop's outputs."
+        )
+        spec.input(
+            "earlier_ensemble",
+            valid_type=EnsembleData,
+            required=False,
+            help="From `resume_builder`: the first trajectories of the production ensemble.",
+        )
+        spec.outline(if_(cls.must_learn)(cls.learn), cls.run_production, cls.analyse)
         spec.expose_outputs(ActiveLearningWorkChain)
         spec.output("ensemble", valid_type=EnsembleData, help="Uncertain trajectories are flagged, not stopped.")
         spec.output("populations", valid_type=orm.ArrayData)
 
+    def must_learn(self) -> bool:
+        return not self.inputs.get("learned")
+
     def learn(self) -> None:
-        inputs = {port: self.inputs.get(port) for port in ("reference_model", "start_dataset", "start_model")}
-        self.launch_workchain("learning", ActiveLearningWorkChain, structures=dict(self.inputs.structures), **inputs)
+        ports = ("structures", "start_dataset", "start_model", "earlier")
+        inputs: dict[str, Any] = {port: self.inputs.get(port) for port in ports}
+        self.launch_workchain("learning", ActiveLearningWorkChain, **inputs, **reference_inputs(self.inputs))
 
     @after_children
     def run_production(self) -> None:
-        learned = self.exposed_outputs(self.ctx.learning, ActiveLearningWorkChain)
+        learned = self._learned()
         self.out_many(learned)
-        settings = self.settings.production()
+        settings, earlier = self.settings.production(), self.inputs.get("earlier_ensemble")
+        if earlier is not None:
+            done = earlier.base.attributes.get("trajectories")
+            settings = settings.changed(first_trajectory=done, trajectories=settings.trajectories - done)
         self.report(f"Production: {settings.trajectories} trajectories of {settings.duration:g} fs.")
         inputs = {port: learned[port] for port in ("model", "auxiliary_model", "thresholds", "modes")}
-        self.launch_job("production", EnsembleCalculation, "dynamics", settings, **inputs)
+        launch_ensemble(self, "production", settings, **inputs)
 
     @after_children
     def analyse(self) -> ExitCode | None:
-        ensemble, summary = self.ctx.production.outputs.ensemble, self.ctx.learning.outputs.summary
+        ensemble = gather_ensemble(self.ctx.production, self.inputs.get("earlier_ensemble"))
         self.out("ensemble", ensemble)
         self.out("populations", state_populations(ensemble))
+        summary = self._learned()["summary"]
         return (
             None if summary["converged"] else self.exit_codes.WARNING_NOT_CONVERGED.format(message=summary["message"])
         )
+
+    def _learned(self) -> dict[str, Any]:
+        if self.must_learn():
+            return self.exposed_outputs(self.ctx.learning, ActiveLearningWorkChain)
+        return as_dicts(self.inputs.learned)

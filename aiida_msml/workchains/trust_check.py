@@ -4,11 +4,16 @@ from typing import Any
 
 from aiida import orm
 
-from aiida_msml.calculations import EnsembleCalculation
 from aiida_msml.calculations.sampling import draw_trust_frames, judge_model
 from aiida_msml.data_types import DatasetData, ModelData, NormalModesData
 from aiida_msml.workchains.base import after_children
-from aiida_msml.workchains.steps import launch_labels, launch_predictions
+from aiida_msml.workchains.steps import (
+    gather_ensemble,
+    gather_labels,
+    launch_ensemble,
+    launch_labels,
+    launch_predictions,
+)
 from aiida_msml.workchains.study_inputs import StudyPart
 
 
@@ -32,26 +37,19 @@ class TrustCheckWorkChain(StudyPart):
 
     def run_trajectories(self) -> None:
         settings = self.settings.trust_ensemble(self.inputs.iteration.value)
-        self.launch_job(
-            "trust_ensemble",
-            EnsembleCalculation,
-            "dynamics",
-            settings,
-            model=self.inputs.model,
-            modes=dict(self.inputs.modes),
-        )
+        launch_ensemble(self, "trust_ensemble", settings, model=self.inputs.model, modes=self.inputs.modes)
 
     @after_children
     def label_random_frames(self) -> None:
-        frames = draw_trust_frames(self.inputs.settings, self.ctx.trust_ensemble.outputs.ensemble)
+        self.ctx.ensemble = gather_ensemble(self.ctx.trust_ensemble)
+        frames = draw_trust_frames(self.inputs.settings, self.ctx.ensemble)
         launch_labels(self, frames, self.inputs.get("guides"))
         launch_predictions(self, frames, self.inputs.model)
 
     @after_children
     def judge(self) -> None:
-        labels, predicted = self.ctx.labels.outputs, self.ctx.predictions.outputs.dataset
-        ensemble = self.ctx.trust_ensemble.outputs.ensemble
-        verdict = judge_model(self.inputs.settings, ensemble, labels.dataset, labels.failed, predicted)
+        labels, predicted = gather_labels(self.ctx.labels), self.ctx.predictions.outputs.dataset
+        verdict = judge_model(self.inputs.settings, self.ctx.ensemble, labels.dataset, labels.failed, predicted)
         self.out_many(
             {"verdict": verdict, "dataset": labels.dataset, "failed": labels.failed, "predictions": predicted}
         )

@@ -2,17 +2,18 @@
 
 import importlib
 import json
+import shutil
 import sys
 import time
 from pathlib import Path
 
 from aiida_msml.engine.jobs.main import main
-from aiida_msml.engine.settings.jobs import JOB_FILE, SUMMARY_FILE
+from aiida_msml.engine.settings.jobs import CHECKPOINT_FOLDER, JOB_FILE, SUMMARY_FILE
 from benchmarks.workers.protocol import serve
 
 IMPORTS = {
-    "ensemble": ["jobs.model_tasks"],
-    "train": ["jobs.model_tasks", "training.loop"],
+    "ensemble": ["jobs.dynamics_tasks"],
+    "train": ["jobs.training_tasks", "training.loop"],
     "label": ["jobs.reference_tasks", "potentials.quantum_chemistry.casscf", "potentials.quantum_chemistry.potential"],
 }
 
@@ -33,6 +34,7 @@ def measure(job, runs):
     sys.argv = ["msml-engine", JOB_FILE]
     times = []
     for _ in range(runs):
+        shutil.rmtree(CHECKPOINT_FOLDER, ignore_errors=True)  # or a later run would only read the first one's results
         started = time.perf_counter()
         failed = main()
         times.append(time.perf_counter() - started)

@@ -14,7 +14,7 @@ from aiida_msml.cli.settings_text import read_yaml
 from aiida_msml.cli.study_file import study_builder
 from aiida_msml.engine.analysis.populations import populations
 from aiida_msml.engine.potentials.morse import MorsePotential
-from aiida_msml.workchains.lookup import results_of
+from aiida_msml.workchains.lookup import family_of, results_of
 from tests.platform.conftest import EXAMPLES, SCRIPTS, WATER
 
 BRIEF = [
@@ -24,7 +24,7 @@ BRIEF = [
 
 
 def jobs_of(process, label):
-    return sorted((node for node in process.called_descendants if node.label == label), key=lambda node: node.pk)
+    return sorted(family_of(process, filters={"label": label}), key=lambda node: node.pk)
 
 
 def test_the_loop_converges_and_says_so(result, study):

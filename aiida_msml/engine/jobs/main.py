@@ -1,27 +1,31 @@
 """`msml-engine job.json`: run one job in the folder of that file, and write its summary there."""
 
 import argparse
+import fcntl
 import json
 import os
 import pkgutil
-import platform
-import sys
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from aiida_msml import __version__
+from aiida_msml.engine.jobs.environment import describe_environment
 from aiida_msml.engine.threads import thread_environment
 
 TASKS = {
+    "check": "check_task:run_check",
     "label": "reference_tasks:run_label",
     "minimum": "reference_tasks:run_minimum",
-    "train": "model_tasks:run_train",
-    "learning_curve": "model_tasks:run_learning_curve",
-    "ensemble": "model_tasks:run_dynamics",
-    "broaden": "model_tasks:run_broaden",
+    "path": "path_tasks:run_path",
+    "train": "training_tasks:run_train",
+    "learning_curve": "training_tasks:run_learning_curve",
+    "ensemble": "dynamics_tasks:run_dynamics",
+    "direct_dynamics": "dynamics_tasks:run_direct_dynamics",
+    "broaden": "dynamics_tasks:run_broaden",
 }
-LIBRARIES = ("numpy", "scipy", "numba", "torch", "torchani", "pyscf", "geometric", "h5py", "ase")
 
 
 def main() -> int:
@@ -30,14 +34,21 @@ def main() -> int:
     parser.add_argument("job", type=Path)
     path: Path = parser.parse_args().job
     started = time.perf_counter()
-    request = json.loads(path.read_text())
+    with path.open("r+", encoding="utf-8") as file:
+        # A daemon that dies as it submits a job submits it again, into the same folder. Some file systems lack locks.
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        return _run(json.load(file), path.parent, started)
+
+
+def _run(request: dict[str, Any], folder: Path, started: float) -> int:
     # Libraries read these once, so they are set before any is imported.
     os.environ.update(thread_environment(request.get("cores", 1)))
     if request.get("memory_mb"):
         os.environ["PYSCF_MAX_MEMORY"] = str(request["memory_mb"])
 
     from aiida_msml.engine.errors import CalculationError, InputError
-    from aiida_msml.engine.jobs.job import Job
+    from aiida_msml.engine.jobs.job import Job, digest
     from aiida_msml.engine.records.hdf5 import FORMAT_VERSION
     from aiida_msml.engine.settings.jobs import SUMMARY_FILE, JobDescription
 
@@ -46,16 +57,18 @@ def main() -> int:
         if (wanted := request.get("engine_version", __version__)) != __version__:
             raise InputError(f"This job needs aiida-msml {wanted}, but its code runs {__version__}: install it there.")
         description = JobDescription.parse(request)
-        task = pkgutil.resolve_name(f"aiida_msml.engine.jobs.{TASKS[description.task]}")
-        summary.update(task(Job(description, path.parent)))
-        summary["environment"] = {"cores": description.cores, "device": description.device, **_versions()}
+        job = Job(description, folder, time.perf_counter() - started)
+        signal.signal(signal.SIGTERM, lambda *_: job.checkpoints.terminate())
+        if description.device != "cpu":
+            # Also where the task has no use for it: a job that was promised a GPU must not go on without.
+            pkgutil.resolve_name("aiida_msml.engine.potentials.learned.torch_backend:TorchBackend")(description.device)
+        summary.update(pkgutil.resolve_name(f"aiida_msml.engine.jobs.{TASKS[description.task]}")(job))
+        summary["environment"] = describe_environment(description.cores, description.device)
+        summary["checksums"] = {name: digest(folder / name) for name in description.outputs if (folder / name).exists()}
     except (InputError, CalculationError) as error:
         summary["error"] = {"kind": type(error).__name__, "message": str(error)}
+    except MemoryError as error:
+        summary["error"] = {"kind": "MemoryError", "message": str(error) or "An allocation failed."}
     summary["seconds"] = time.perf_counter() - started
-    (path.parent / SUMMARY_FILE).write_text(json.dumps(summary, allow_nan=False))
+    (folder / SUMMARY_FILE).write_text(json.dumps(summary, allow_nan=False))
     return 1 if "error" in summary else 0
-
-
-def _versions() -> dict[str, str]:
-    loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
-    return {"aiida_msml": __version__, "python": platform.python_version(), **loaded}

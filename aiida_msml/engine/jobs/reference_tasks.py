@@ -1,6 +1,5 @@
 """The tasks that run the reference method."""
 
-from collections import Counter
 from contextlib import closing
 from typing import Any
 
@@ -10,6 +9,7 @@ from aiida_msml.engine.jobs.job import Job
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.frames import Frames, make_origins, write_dataset
+from aiida_msml.engine.sampling.selection import count_failures
 from aiida_msml.engine.settings.jobs import LabelSettings, MinimumSettings
 
 
@@ -22,18 +22,21 @@ def run_label(job: Job) -> dict[str, Any]:
     reference, runtime = LabelSettings.parse(job.settings).reference, job.runtime()
     labelled: list[Frames] = []
     failed: list[Frames] = []
+    recalled = 0
     for frames in job.dataset("geometries"):
         reference.check_thoroughly(frames.molecule)
         with closing(reference.build(frames.molecule, runtime)) as potential:
+            potential.include(reference.extras)
             good, bad = label(potential, frames, reference.states, reference.level, reference.single_reference)
             if len(good) and not runtime.guides and not any(map(len, labelled)):
                 _write_orbitals(job, potential, good.positions[0])
+        recalled += potential.recalled
         labelled.append(good)
         failed.append(bad)
     write_dataset(job.folder / "dataset.h5", labelled)
     write_dataset(job.folder / "failed.h5", failed)
-    reasons = Counter(reason for frames in failed for reason in frames.failure_reasons())
-    return {"labelled": sum(map(len, labelled)), "failed": reasons.total(), "failures": dict(reasons)}
+    counts = {"labelled": sum(map(len, labelled)), "failed": sum(map(len, failed)), "recalled": recalled}
+    return {**counts, "failures": count_failures(failed)}
 
 
 def run_minimum(job: Job) -> dict[str, Any]:
@@ -45,6 +48,7 @@ def run_minimum(job: Job) -> dict[str, Any]:
     with closing(reference.build(start.molecule, job.runtime())) as potential:
         modes, saddles = find_minimum(potential, start.molecule, start.positions[0], settings)
         minimum = Frames.unlabelled(start.molecule, modes.positions, make_origins(1, "minimum", iteration=0))
+        potential.include(reference.extras)
         good, bad = label(potential, minimum, reference.states, reference.level, reference.single_reference)
         if bad.failures is not None and len(bad):
             raise CalculationError(f"The minimum could not be labelled ({bad.failures[0].decode()}).")

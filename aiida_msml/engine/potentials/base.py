@@ -1,14 +1,17 @@
 """The one interface that every source of energies and gradients has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from aiida_msml.engine.arrays import Array, Backend, Floats
-from aiida_msml.engine.records.frames import Frames
+from aiida_msml.engine.checkpoints import Checkpoints
+from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.records.frames import EXTRAS, Extra, Frames
 
 
 def ignore_progress(done: int, total: int) -> None:
@@ -24,6 +27,7 @@ class Runtime:
     model: Path | None = None  # the job's model file
     guides: Sequence[Frames] = ()  # labelled frames whose orbitals start new calculations
     progress: Callable[[int, int], None] = ignore_progress
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
 
 @dataclass
@@ -35,6 +39,9 @@ class Prediction:
     auxiliary_energies: Array | None = None  # (batch, states): a second opinion, for uncertainty
     failures: list[str] | None = None  # per geometry: why it failed, or ""
     orbitals: Floats | None = None  # (batch, basis functions, active orbitals)
+    # The extras, for the pairs of states i < j in the order of `np.triu_indices`.
+    couplings: Array | None = None  # (batch, pairs, atoms, 3): (E_j - E_i) <i|grad j> in eV/Angstrom, of any sign
+    oscillator_strengths: Array | None = None  # (batch, pairs)
 
 
 class Potential(ABC):
@@ -42,6 +49,16 @@ class Potential(ABC):
 
     n_states: int
     backend = Backend()  # where the arrays of `evaluate` live
+    offers: frozenset[Extra] = frozenset()  # what it can give beside energies and gradients
+    extras: frozenset[Extra] = frozenset()  # what of that it does give
+    recalled = 0  # results that came from an earlier job's checkpoints
+
+    def include(self, extras: Iterable[Extra]) -> None:
+        """Have every later prediction carry these, and no other extras, since they cost time."""
+        wanted = frozenset(extras)
+        if missing := sorted(wanted - self.offers):
+            raise InputError(f"This potential gives no {missing[0].replace('_', ' ')}: use one that does.")
+        self.extras = wanted
 
     @abstractmethod
     def evaluate(self, positions: Array, gradient_states: Array) -> Prediction:
@@ -55,10 +72,9 @@ class Potential(ABC):
         put, get = self.backend.put, self.backend.get
         wanted = np.tile(np.array(states, dtype=np.int64), (len(positions), 1))
         found = self.evaluate(put(positions), put(wanted))
-        auxiliary = None if found.auxiliary_energies is None else get(found.auxiliary_energies)
-        return replace(
-            found, energies=get(found.energies), gradients=get(found.gradients), auxiliary_energies=auxiliary
-        )
+        arrays = {name: getattr(found, name) for name in ("energies", "gradients", "auxiliary_energies", *EXTRAS)}
+        fetched: dict[str, Any] = {name: get(values) for name, values in arrays.items() if values is not None}
+        return replace(found, **fetched)
 
     def molden(self, positions: Floats) -> str | None:
         """The converged orbitals at one geometry in Molden format, if the method has orbitals."""

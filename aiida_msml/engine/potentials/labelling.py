@@ -16,6 +16,10 @@ def label(
     found = potential.evaluate_states(frames.positions, range(states))
     energies = found.energies[:, :states]
     finite = np.isfinite(energies).all(axis=1) & np.isfinite(found.gradients).all(axis=(1, 2, 3))
+    kept_pairs = np.triu_indices(potential.n_states, 1)[1] < states
+    extras = {name: getattr(found, name)[:, kept_pairs] for name in potential.extras}
+    for values in extras.values():
+        finite &= np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
     reasons = found.failures or [""] * len(frames)
     failures = np.array(
         [(why or ("" if ok else "not finite")).encode() for why, ok in zip(reasons, finite, strict=True)]
@@ -28,5 +32,6 @@ def label(
         forces=-found.gradients,
         orbitals=found.orbitals,
         single_reference=single_reference,
+        **extras,
     )
     return labelled[good], replace(bare, failures=failures)[~good]

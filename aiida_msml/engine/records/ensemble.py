@@ -1,7 +1,8 @@
 """The ensemble file: chunked HDF5, written while trajectories run and read lazily."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -16,6 +17,7 @@ from aiida_msml.engine.settings.dynamics import EnsembleSettings
 
 CHUNK_TRAJECTORIES = 16
 CHUNK_BYTES = 2**16
+COPY_BYTES = 2**25
 
 
 class Outcome(IntEnum):
@@ -87,22 +89,52 @@ def create_ensemble(
         yield file
 
 
+class Series:
+    """One time series of all the parts of an ensemble, indexed like an array by a row or a slice of rows first."""
+
+    def __init__(self, parts: Sequence[h5py.Dataset]) -> None:
+        self._parts, self._firsts = parts, np.cumsum([0, *map(len, parts)]).tolist()
+        self.shape, self.dtype = (self._firsts[-1], *parts[0].shape[1:]), parts[0].dtype
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, *rest = (key or (slice(None),)) if isinstance(key, tuple) else (key,)
+        chosen = range(len(self))[rows]
+        if isinstance(chosen, int):
+            part = bisect_right(self._firsts, chosen) - 1
+            return self._parts[part][chosen - self._firsts[part], *rest]
+        pieces = []
+        for part, first in zip(self._parts, self._firsts, strict=False):
+            own = chosen[bisect_left(chosen, first) : bisect_left(chosen, first + len(part))]
+            pieces.append(part[slice(own.start - first, own.stop - first, own.step) if own else slice(0, 0), *rest])
+        return np.concatenate(pieces)
+
+    def __array__(self, *_: Any, **__: Any) -> NDArray[Any]:
+        return np.asarray(self[:])
+
+
 class Ensemble:
-    """An open ensemble file. The time series are h5py datasets, indexed [row, step or stored frame].
+    """The open files of an ensemble, each with some of its trajectories. Series are indexed [row, step or frame].
 
     At a hop, the stored state and velocities are those after it.
     """
 
-    def __init__(self, file: h5py.File) -> None:
+    def __init__(self, files: Sequence[h5py.File]) -> None:
+        def series(name: str) -> Series:
+            return Series([part[name] for part in files])
+
+        self.files, file = files, files[0]
         self.molecule = hdf5.read_molecule(file)
         self.time_step = float(file.attrs["time_step"])
         self.stride = int(file.attrs["stride"])
         self.iteration = int(file.attrs["iteration"])
-        self.states, self.energies = file["states"], file["energies"]
-        self.kinetic_energies = file["kinetic_energies"]
-        self.positions, self.velocities = file["positions"], file["velocities"]
-        self.endings: NDArray[np.void] = file["endings"][()]
-        self.hops: NDArray[np.void] = file["hops"][()]
+        self.states, self.energies = series("states"), series("energies")
+        self.kinetic_energies = series("kinetic_energies")
+        self.positions, self.velocities = series("positions"), series("velocities")
+        self.endings: NDArray[np.void] = series("endings")[:]
+        self.hops: NDArray[np.void] = series("hops")[:]
 
     def __len__(self) -> int:
         return len(self.endings)
@@ -128,7 +160,7 @@ class Ensemble:
             last = np.where(endings["uncertain_step"] < 0, last, endings["uncertain_step"] - 1)
         return np.asarray(last // self.stride + 1)
 
-    def gather(self, series: h5py.Dataset, rows: Ints, columns: Ints) -> Floats:
+    def gather(self, series: Series, rows: Ints, columns: Ints) -> Floats:
         """Scattered entries of a series, without reading the rest."""
         entries = [series[row, column] for row, column in zip(rows, columns, strict=True)]
         return np.array(entries, dtype=float).reshape(len(rows), *series.shape[2:])
@@ -150,6 +182,19 @@ class Ensemble:
 
 
 @contextmanager
-def open_ensemble(source: hdf5.Source) -> Iterator[Ensemble]:
-    with hdf5.open_file(source, "ensemble") as file:
-        yield Ensemble(file)
+def open_ensemble(*sources: hdf5.Source) -> Iterator[Ensemble]:
+    with ExitStack() as stack:
+        yield Ensemble([stack.enter_context(hdf5.open_file(source, "ensemble")) for source in sources])
+
+
+def write_ensemble(target: hdf5.Source, ensemble: Ensemble) -> None:
+    """All the parts as one file."""
+    first = ensemble.files[0]
+    with hdf5.create_file(target, "ensemble") as file:
+        file.attrs.update(first.attrs)
+        for name, like in first.items():
+            series = Series([part[name] for part in ensemble.files])
+            copy = file.create_dataset_like(name, like, shape=series.shape)
+            rows = max(1, COPY_BYTES // (series.dtype.itemsize * int(np.prod(series.shape[1:]))))
+            for start in range(0, len(series), rows):
+                copy[start : start + rows] = series[start : start + rows]

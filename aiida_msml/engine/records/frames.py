@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,10 @@ from aiida_msml.engine.records import hdf5
 from aiida_msml.engine.records.molecule import Molecule
 
 ORIGIN = np.dtype([("iteration", "i4"), ("trajectory", "i4"), ("step", "i4"), ("reason", "S24")])
-PER_FRAME = ("positions", "energies", "forces", "origins", "couplings", "orbitals", "failures")
+# What some potentials give beside energies and forces.
+Extra = Literal["couplings", "oscillator_strengths"]
+EXTRAS: tuple[Extra, ...] = get_args(Extra)
+PER_FRAME = ("positions", "energies", "forces", "origins", *EXTRAS, "orbitals", "failures")
 
 # Reasons in an origin that code acts on.
 HOP_PROBABILITY, TRUST_RANDOM, TRUST_HOP = "hop_probability", "trust_random", "trust_hop"
@@ -43,6 +46,7 @@ class Frames:
     couplings: Floats | None = None  # (frames, state pairs, atoms, 3): gap times derivative coupling
     orbitals: Floats | None = None  # (frames, basis functions, active orbitals)
     failures: NDArray[np.bytes_] | None = None  # (frames,): why each has no label
+    oscillator_strengths: Floats | None = None  # (frames, state pairs)
 
     @classmethod
     def unlabelled(cls, molecule: Molecule, positions: Floats, origins: NDArray[np.void]) -> Self:

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.records.frames import Extra
 from aiida_msml.engine.records.hdf5 import FORMAT_VERSION, check_format_version
 from aiida_msml.engine.records.molecule import MAX_STATES, Molecule
 from aiida_msml.engine.settings.training import DescriptorSettings, NetworkSettings
@@ -47,6 +48,7 @@ class ModelCard(BaseModel):
     network: NetworkSettings
     self_energies: dict[str, float]  # eV per atom
     systems: list[System] = []  # empty for an imported model
+    extras: list[Extra] = []  # what it has learned beside energies
 
     def system_for(self, molecule: Molecule) -> System | None:
         formula = molecule.formula

@@ -1,7 +1,7 @@
 """Where trajectories start: the normal modes of a minimum, and points in phase space."""
 
 from dataclasses import dataclass, fields
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.records import hdf5
@@ -20,11 +20,13 @@ class ArrayRecord:
     def _array_names(cls) -> list[str]:
         return [field.name for field in fields(cls) if field.name != "molecule"]
 
+    def arrays(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._array_names()}
+
     def write(self, target: hdf5.Source) -> None:
         with hdf5.create_file(target, self.kind) as file:
             hdf5.write_molecule(file, self.molecule)
-            for name in self._array_names():
-                file[name] = getattr(self, name)
+            file.update(self.arrays())
 
     @classmethod
     def read(cls, source: hdf5.Source) -> Self:

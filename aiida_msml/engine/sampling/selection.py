@@ -1,5 +1,6 @@
 """Which frames of trajectories get labels, and which start new trajectories."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,6 +99,11 @@ def select(
     first = np.flatnonzero(for_probability)[:most_for_probability]
     order = np.concatenate([first, np.flatnonzero(~for_probability)])
     return fresh[np.sort(order[:most])], int(hopeless.sum())
+
+
+def count_failures(failed: Sequence[Frames]) -> dict[str, int]:
+    """How many labels failed for each reason, the commonest first."""
+    return dict(Counter(reason for block in failed for reason in block.failure_reasons()).most_common())
 
 
 def describe_failures(failed: Sequence[Frames], minimum: Floats) -> list[dict[str, Any]]:

@@ -14,6 +14,8 @@ from aiida_msml.engine.settings.training import TrainingSettings
 JOB_FILE = "job.json"
 SUMMARY_FILE = "summary.json"
 PROGRESS_FILE = "progress.txt"
+CHECKPOINT_FOLDER = "checkpoint"
+SAVED_FILE = "saved"  # is there once this job has added to the checkpoints
 
 Device = Literal["cpu", "cuda"]
 
@@ -24,9 +26,16 @@ class JobDescription(Settings):
     task: str
     settings: dict[str, Any]
     files: dict[str, list[str]] = Field(default_factory=dict)
+    outputs: list[str] = Field(default_factory=list)  # the files whose checksums the summary gives
     cores: int = 1
     device: Device = "cpu"
     memory_mb: int | None = None
+    wall_seconds: int | None = None
+
+
+class CheckSettings(Settings):
+    libraries: tuple[Literal["numba", "pyscf", "geometric"], ...] = ("numba", "pyscf", "geometric")
+    """What the code must be able to import."""
 
 
 class LabelSettings(Settings):

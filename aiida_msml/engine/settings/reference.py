@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Potential, Runtime
+from aiida_msml.engine.records.frames import Extra
 from aiida_msml.engine.records.molecule import MAX_STATES, Molecule
 from aiida_msml.engine.settings.base import Settings, suggest
 
@@ -18,11 +19,20 @@ DEFAULT_METHOD = "casscf"
 
 class ReferenceSettings(Settings):
     single_reference: ClassVar[bool] = False  # true if the method cannot describe an S1/S0 intersection
+    offers: ClassVar[frozenset[Extra]] = frozenset()  # the `extras` that it can compute
 
     method: str
     """The name of the method."""
     states: int = Field(2, ge=1, le=MAX_STATES)
     """Electronic states to compute, the ground state included."""
+    extras: tuple[Extra, ...] = ()
+    """What to label beside energies and forces: `couplings`, `oscillator_strengths`, or both."""
+
+    @model_validator(mode="after")
+    def _refuse_other_extras(self) -> Self:
+        if missing := sorted(set(self.extras) - self.offers):
+            raise InputError(f"The method `{self.method}` gives no `{missing[0]}`: remove that from `extras`.")
+        return self
 
     @property
     @abstractmethod

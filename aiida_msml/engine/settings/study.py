@@ -9,7 +9,6 @@ from aiida_msml.engine.randomness import derive_seed
 from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettings, Seed, WignerSettings
 from aiida_msml.engine.settings.jobs import (
     BroadenSettings,
-    LabelSettings,
     LearningCurveSettings,
     MinimumSettings,
     MoleculeSettings,
@@ -37,9 +36,6 @@ class StudySettings(MoleculeSettings):
 
     def seed_for(self, purpose: str, iteration: int = 0) -> int:
         return derive_seed(self.seed, purpose, iteration)
-
-    def labelling(self) -> LabelSettings:
-        return LabelSettings(reference=self.reference)
 
     def minimum(self) -> MinimumSettings:
         return MinimumSettings(reference=self.reference, charge=self.charge, multiplicity=self.multiplicity)

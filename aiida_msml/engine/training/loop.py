@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from aiida_msml.engine.arrays import Array, Backend, Floats, Ints
-from aiida_msml.engine.errors import CalculationError
+from aiida_msml.engine.checkpoints import State, pack, unpack
+from aiida_msml.engine.errors import DivergedError
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import activations
 from aiida_msml.engine.potentials.learned.network import Activation
@@ -26,6 +29,7 @@ from aiida_msml.engine.training.optimiser import Optimiser
 from aiida_msml.engine.training.schedules import Schedule, make_schedule
 from aiida_msml.engine.units import HARTREE
 
+CHECKPOINT = "training"
 HISTORY_LENGTH = 50
 PROGRESS_INTERVAL = 50
 # A loss this many times the first one has diverged, though a bounded step keeps it finite.
@@ -114,9 +118,19 @@ def _descend(
         """A warm start may bring elements that have no frames. Their weights must not decay."""
         return [matrix for element in training.elements for matrix in matrices[element]]
 
-    optimiser = Optimiser(trained(layers), settings.optimiser, backend.xp)
+    def state() -> State:
+        parts = {"optimiser": optimiser.state(), "schedule": schedule.state()}
+        return pack({"loop": [layers, kept, history, recent, step], **parts}, backend)
+
     ceiling = DIVERGENCE_FACTOR * (1 + validation.value(layers))
-    history, recent, step = [], [], 0
+    saved = unpack(found, backend) if (found := runtime.checkpoints.load(CHECKPOINT)) else None
+    start: Any = saved["loop"] if saved else (layers, [], [], [], 0)
+    layers, kept, history, recent, step = start
+    optimiser = Optimiser(trained(layers), settings.optimiser, backend.xp)
+    if saved:
+        optimiser.restore(saved["optimiser"])
+        schedule.restore(saved["schedule"])
+    batches = islice(batches, step, None)
     while step < schedule.last_step:
         step += 1
         rate = schedule.rate(step)
@@ -128,13 +142,15 @@ def _descend(
             mean, recent = sum(recent) / len(recent), []
             history.append({"step": step, "rate": rate, "training_loss": mean, "validation_loss": held_out})
             if schedule.check(step, held_out) or not schedule.keeps_best:
-                kept = [[backend.get(matrix).copy() for matrix in network] for network in layers]
+                kept = [[1 * matrix for matrix in network] for network in layers]
         if step % PROGRESS_INTERVAL == 0 or step == schedule.last_step:
             runtime.progress(step, schedule.last_step)
-    return kept, history
+        if step < schedule.last_step:
+            runtime.checkpoints.offer(CHECKPOINT, state)
+    return [[backend.get(matrix) for matrix in network] for network in kept], history
 
 
 def _unless_diverged(loss: float, ceiling: float, step: int) -> float:
     if not loss < ceiling:
-        raise CalculationError(f"Training diverged at step {step}: lower `optimiser.rate`, or check the labels.")
+        raise DivergedError(f"Training diverged at step {step}: lower `optimiser.rate`, or check the labels.")
     return loss

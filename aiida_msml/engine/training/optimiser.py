@@ -39,6 +39,15 @@ class Optimiser:
         for part, gradient in zip(self._parts, gradients, strict=True):
             part.step(gradient, rate)
 
+    def state(self) -> dict[str, Any]:
+        """Numbers and arrays, in nested dictionaries and lists. With `restore`, the steps go on as they would have."""
+        return {"usual_norm": self._usual_norm, "parts": [part.state() for part in self._parts]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._usual_norm = state["usual_norm"]
+        for part, own in zip(self._parts, state["parts"], strict=True):
+            vars(part).update(own)
+
 
 class _MatrixOptimiser:
     """Moves one stack of matrices (variants, rows, columns) in place."""
@@ -50,6 +59,9 @@ class _MatrixOptimiser:
         self._covariances: list[Array] = [0.0, 0.0]
         self._bases: list[Array] = []
         self._steps = 0
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("_mean", "_square", "_covariances", "_bases", "_steps")}
 
     def step(self, gradient: Array, rate: float) -> None:
         self._steps += 1

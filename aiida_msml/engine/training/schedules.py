@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 from aiida_msml.engine.settings.training import TrainingSettings
 
@@ -28,6 +29,12 @@ class Schedule(ABC):
             self._checks_without_gain = 0
             self._stall(step)
         return gained
+
+    def state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_settings"}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     @abstractmethod
     def rate(self, step: int) -> float:

@@ -15,6 +15,7 @@ NOT_CONVERGED = "not converged"
 ACTIVE_SPACE_LOST = "active space lost"
 BAD_GEOMETRY = "bad geometry"
 CRASHED = "crashed"
+OUT_OF_MEMORY = "out of memory"
 
 
 class LabelError(Exception):
@@ -88,5 +89,7 @@ class Method(ABC):
                 return self.label(request)
         except LabelError as failure:
             return str(failure)
+        except MemoryError:
+            return OUT_OF_MEMORY
         except Exception as error:  # whatever one geometry does, the others still deserve their labels
             return f"{CRASHED}: {type(error).__name__} {' '.join(str(error).split()):.100}"

@@ -13,14 +13,17 @@ from aiida_msml.engine.errors import CalculationError, InputError
 from aiida_msml.engine.geometry import pair_distances
 from aiida_msml.engine.potentials.base import Potential, Prediction, Runtime
 from aiida_msml.engine.potentials.quantum_chemistry.guides import GuideLibrary
+from aiida_msml.engine.potentials.quantum_chemistry.journal import Journal
 from aiida_msml.engine.potentials.quantum_chemistry.method import (
     BAD_GEOMETRY,
+    OUT_OF_MEMORY,
     Label,
     LabelError,
     Method,
     Request,
 )
 from aiida_msml.engine.potentials.quantum_chemistry.workers import WorkerPool
+from aiida_msml.engine.randomness import derive_seed
 from aiida_msml.engine.units import BOHR, HARTREE
 
 GUIDES_PER_GEOMETRY = 3
@@ -34,6 +37,7 @@ class QuantumChemistryPotential(Potential):
     def __init__(self, method: Method, level: str, runtime: Runtime) -> None:
         self.n_states = method.n_states
         self._method, self._runtime = method, runtime
+        self._journal = Journal(runtime.checkpoints, f"labels-{derive_seed(0, repr(method.molecule))}")
         self._pool: WorkerPool | None = None
         self._thread_pools = ThreadpoolController()
         self._orbital_shape = (method.n_functions, method.n_active)
@@ -107,13 +111,28 @@ class QuantumChemistryPotential(Potential):
     ) -> Iterator[tuple[int, Label | str]]:
         """One round. Its orbitals join the library at its end, in the order of the batch."""
         rows, solved = list(requests), {}
-        for index, outcome in self._attempt_all(list(requests.values()), parallel):
+        for index, outcome in self._recall_or_attempt(list(requests.values()), parallel):
             if isinstance(outcome, Label) and outcome.orbitals is not None:
                 solved[rows[index]] = outcome.orbitals
             yield rows[index], outcome
         if solved:
             order = sorted(solved)
             self._library.add(positions[order], np.array([solved[row] for row in order]))
+
+    def _recall_or_attempt(self, requests: Sequence[Request], parallel: bool) -> Iterator[tuple[int, Label | str]]:
+        new = []
+        for index, request in enumerate(requests):
+            if (recalled := self._journal.recall(request)) is None:
+                new.append(index)
+            else:
+                self.recalled += 1
+                yield index, recalled
+        for index, outcome in self._attempt_all([requests[index] for index in new], parallel):
+            if outcome == OUT_OF_MEMORY:  # no fault of the geometry: the job needs more
+                raise MemoryError("A label did not fit in memory.")
+            self._journal.add(requests[new[index]], outcome)
+            self._runtime.checkpoints.stop_if_needed()
+            yield new[index], outcome
 
     def _attempt_all(self, requests: Sequence[Request], parallel: bool) -> Iterator[tuple[int, Label | str]]:
         if parallel and self._runtime.cores > 1:

@@ -1,0 +1,5 @@
+"""The command that searches for training settings."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""The commands that explore a potential without dynamics."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""The commands that ask the graph."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""The commands that merge datasets and rebuild models."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
