@@ -1,10 +1,12 @@
 """An analytic molecule whose states cross."""
 
 import numpy as np
+from ase.units import Hartree
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.geometry import atom_pairs
 from aiida_msml.engine.potentials.base import Potential, Prediction
+from aiida_msml.engine.records.frames import EXTRAS
 from aiida_msml.engine.records.molecule import Molecule
 
 DEPTH = 8.0  # eV, shared among the pairs
@@ -21,12 +23,18 @@ class MorsePotential(Potential):
 
     Morse repulsion is too soft to keep hot atoms apart, so each pair adds WALL (WALL_RANGE - r/r_covalent)^3 inside
     that range.
+
+    The couplings are exact. The oscillator strengths are made up: any two diabatic states have a transition dipole of
+    mean_pairs r/r_covalent atomic units, along one axis.
     """
+
+    offers = frozenset(EXTRAS)
 
     def __init__(self, molecule: Molecule, n_states: int, coupling: float) -> None:
         self.n_states = n_states
         self._coupling = coupling * (np.eye(n_states, k=1) + np.eye(n_states, k=-1))
         self._lengths = molecule.bond_lengths + ELONGATION * np.arange(n_states)[:, None]
+        self._state_pairs = np.triu_indices(n_states, 1)
         first, second = atom_pairs(molecule.n_atoms)
         self._incidence = np.eye(molecule.n_atoms)[first] - np.eye(molecule.n_atoms)[second]
 
@@ -40,6 +48,19 @@ class MorsePotential(Potential):
         diabats += WALL * (depths**3).sum(-1)
         slopes -= 3 * WALL * depths**2 / self._lengths[0]
         energies, vectors = np.linalg.eigh(self._coupling + diabats[:, :, None] * np.eye(self.n_states))
-        weights = np.take_along_axis(vectors, gradient_states[:, None, :], axis=2) ** 2
-        along_pairs = np.einsum("bdk,bdp->bkp", weights, slopes) / distances[:, None]
-        return Prediction(energies, self._incidence.T @ (along_pairs[..., None] * separations[:, None]))
+
+        def matrix_elements(left: Floats, right: Floats) -> Floats:
+            """<left|grad H|right> for states given as columns."""
+            along_pairs = np.einsum("bdk,bdp->bkp", left * right, slopes) / distances[:, None]
+            return self._incidence.T @ (along_pairs[..., None] * separations[:, None])
+
+        wanted = np.take_along_axis(vectors, gradient_states[:, None, :], axis=2)
+        found = Prediction(energies, matrix_elements(wanted, wanted))
+        lower, upper = self._state_pairs
+        if "couplings" in self.extras:
+            found.couplings = matrix_elements(vectors[:, :, lower], vectors[:, :, upper])
+        if "oscillator_strengths" in self.extras:
+            sums = vectors.sum(axis=1)
+            dipoles = sums[:, lower] * sums[:, upper] * (distances / self._lengths[0]).mean(-1, keepdims=True)
+            found.oscillator_strengths = 2 / 3 * (energies[:, upper] - energies[:, lower]) / Hartree * dipoles**2
+        return found

@@ -32,6 +32,8 @@ class ModelReferenceSettings(ReferenceSettings):
 class MorseSettings(ReferenceSettings):
     """Coupled Morse surfaces between all pairs of atoms: a toy for two to four atoms."""
 
+    offers = MorsePotential.offers
+
     method: str = "morse"
     """The name of the method."""
     coupling: float = Field(0.1, gt=0)
