@@ -51,6 +51,7 @@ def test_a_dataset_survives_both_formats_exactly(numbers, states, level, heavy, 
         level,
         heavy,
         rng.normal(size=(3, states * (states - 1) // 2, atoms, 3)) if states > 1 else None,
+        oscillator_strengths=rng.random((3, states * (states - 1) // 2)) if states > 1 else None,
     )
     with tempfile.TemporaryDirectory() as folder:
         for write, read in ((write_extxyz, read_extxyz), (write_dataset, read_dataset)):
@@ -58,6 +59,15 @@ def test_a_dataset_survives_both_formats_exactly(numbers, states, level, heavy, 
             [copy] = read(path)
             assert (copy.molecule, copy.level, copy.single_reference) == (molecule, level, heavy)
             np.testing.assert_equal(copy.arrays(), frames.arrays())
+
+
+def test_oscillator_strengths_of_the_ground_state_suffice(tmp_path):
+    text = FRAME.replace('2.25"', '2.25 3" Oscillator_Strengths="{}"')
+    [frames] = read_text(tmp_path, text.format("0.5, 0"))
+    np.testing.assert_equal(frames.oscillator_strengths, [[0.5, 0, np.nan]])
+    for wrong, cause in (("0.5", "do not fit its 3 `energies`"), ("0.5 -0.1", "negative")):
+        with pytest.raises(InputError, match=cause):
+            read_text(tmp_path, text.format(wrong))
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,20 @@ def test_of_neighbours_on_different_solutions_the_lower_one_wins():
     assert label(settings, CATION, PLANAR, guides=[pi, sigma]).energies == pytest.approx(lowest, abs=1e-4)
 
 
+def test_each_trajectory_keeps_its_own_solution_and_one_guide():
+    settings = casscf(basis="6-31G")
+    pi = replace(guide(casscf(basis="6-31G", indices=[7, 8]), CATION, PLANAR), level=settings.level)
+    potential = settings.build(CATION, Runtime(guides=[pi]))
+    potential.evaluate_states(PLANAR[None], ())
+    # A lower solution now lies nearer in shape than the trajectory's last step, as another trajectory's may.
+    sigma = guide(settings, CATION, 1.01 * PLANAR @ TURN)
+    potential._library.add(sigma.positions, sigma.orbitals)
+    for scale in (1.01, 1.02, 1.03):
+        found = potential.evaluate_states(scale * np.array([PLANAR @ TURN, PLANAR]), ()).energies
+        assert found[0, 1] < found[1, 1] - 0.4
+        assert len(potential._library) == 3
+
+
 def test_a_distant_guide_gives_the_same_solution_as_a_path():
     settings = casscf(12, 7, states=3)
     potential = settings.build(CATION, Runtime())

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from math import comb
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -141,7 +142,7 @@ def _interpret(entry: _Entry, stated: Mapping[str, str]) -> Frames:
             raise ValueError(f"`{column}` needs three columns")
         return np.array([_numbers(row) for row in columns[column]])
 
-    energies = np.array(_numbers(info.get("energies", info.get("energy", "")).replace(", ", " ").split()))
+    energies = _listed(info.get("energies", info.get("energy", "")))
     states = len(energies)
     if states > MAX_STATES:
         raise ValueError(f"it has {states} energies, over the limit of {MAX_STATES}")
@@ -167,7 +168,27 @@ def _interpret(entry: _Entry, stated: Mapping[str, str]) -> Frames:
         level=info.get("level", ""),
         single_reference=info.get("single_reference", "").lower() in ("t", "true"),
         couplings=np.array([[vectors(column) for column in coupling_names]]) if has_couplings else None,
+        oscillator_strengths=_oscillator_strengths(info, states),
     )
+
+
+def _listed(value: str) -> Floats:
+    return np.array(_numbers(value.replace(", ", " ").split()))
+
+
+def _oscillator_strengths(info: Mapping[str, str], states: int) -> Floats | None:
+    """One for each pair of states. The pairs of the ground state come first, and the others may be left out."""
+    if "oscillator_strengths" not in info:
+        return None
+    given, pairs = _listed(info["oscillator_strengths"]), comb(states, 2)
+    if len(given) not in (pairs, states - 1):
+        raise ValueError(
+            f"its {len(given)} `oscillator_strengths` do not fit its {states} `energies` "
+            "(give one for each excited state, or one for each pair of states in the order 0-1, 0-2, ..., 1-2, ...)"
+        )
+    if np.isinf(given).any() or (given < 0).any():
+        raise ValueError("an oscillator strength is negative or infinite (write nan for a missing one)")
+    return np.concatenate([given, np.full(pairs - len(given), np.nan)])[None]
 
 
 def _check_conventions(info: Mapping[str, str]) -> None:
@@ -241,6 +262,8 @@ def write_extxyz(path: Path, dataset: Iterable[Frames]) -> None:
                 if block.couplings is not None:
                     vectors.update(zip(_coupling_names(block.n_states), block.couplings[row], strict=True))
                 info: dict[str, Any] = {"energies": block.energies[row]} if block.n_states else {}
+                if block.oscillator_strengths is not None:
+                    info["oscillator_strengths"] = block.oscillator_strengths[row]
                 if block.level:
                     info["level"] = block.level
                 if block.single_reference:

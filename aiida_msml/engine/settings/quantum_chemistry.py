@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Potential, Runtime
+from aiida_msml.engine.records.frames import EXTRAS
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.base import Settings
 from aiida_msml.engine.settings.reference import ReferenceSettings
@@ -99,6 +100,8 @@ class QuantumChemistrySettings(ReferenceSettings):
 class CasscfSettings(QuantumChemistrySettings):
     """CASSCF, averaged with equal weights over all states."""
 
+    offers = frozenset(EXTRAS)
+
     method: Literal["casscf"] = "casscf"
     """State-averaged CASSCF."""
     active_space: ActiveSpace = ActiveSpace()
@@ -140,11 +143,12 @@ class CasscfSettings(QuantumChemistrySettings):
         from aiida_msml.engine.potentials.quantum_chemistry.potential import QuantumChemistryPotential
 
         self.check(molecule)
-        return QuantumChemistryPotential(Casscf(molecule, self), self.level, runtime)
+        return QuantumChemistryPotential(Casscf(molecule, self), self, runtime)
 
 
 class SingleExcitationSettings(QuantumChemistrySettings):
     single_reference: ClassVar[bool] = True
+    offers = frozenset({"oscillator_strengths"})
 
     def check(self, molecule: Molecule) -> None:
         super().check(molecule)
@@ -160,7 +164,7 @@ class SingleExcitationSettings(QuantumChemistrySettings):
 
         self.check(molecule)
         method = SingleExcitations(molecule, self.basis, self.states, functional)
-        return QuantumChemistryPotential(method, self.level, runtime)
+        return QuantumChemistryPotential(method, self, runtime)
 
 
 class CisSettings(SingleExcitationSettings):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
+from itertools import combinations
 
 import numpy as np
 from pyscf import scf
@@ -14,7 +15,7 @@ from aiida_msml.engine.potentials.quantum_chemistry.active_space import (
 )
 from aiida_msml.engine.potentials.quantum_chemistry.basis import turn_orbitals
 from aiida_msml.engine.potentials.quantum_chemistry.configurations import Configurations
-from aiida_msml.engine.potentials.quantum_chemistry.gradients import nuclear_gradients
+from aiida_msml.engine.potentials.quantum_chemistry.gradients import nuclear_derivatives
 from aiida_msml.engine.potentials.quantum_chemistry.guides import align
 from aiida_msml.engine.potentials.quantum_chemistry.integrals import Integrals
 from aiida_msml.engine.potentials.quantum_chemistry.method import (
@@ -24,6 +25,7 @@ from aiida_msml.engine.potentials.quantum_chemistry.method import (
     LabelError,
     Method,
     Request,
+    oscillator_strengths,
 )
 from aiida_msml.engine.potentials.quantum_chemistry.newton import find_stationary_point, minimise
 from aiida_msml.engine.potentials.quantum_chemistry.wavefunction import Ansatz, Wavefunction
@@ -55,8 +57,16 @@ class Casscf(Method):
 
     def label(self, request: Request) -> Label:
         wavefunction = self._solve(request)
-        gradients = nuclear_gradients(wavefunction, request.gradient_states)
-        return Label(wavefunction.energies, gradients, wavefunction.natural_orbitals()[0][:, wavefunction.active])
+        states, coupled = request.gradient_states, "couplings" in request.extras
+        pairs = [(state, state) for state in states] + list(combinations(range(self.n_states), 2) if coupled else ())
+        gradients, couplings = np.split(nuclear_derivatives(wavefunction, pairs), [len(states)])
+        return Label(
+            wavefunction.energies,
+            gradients,
+            wavefunction.natural_orbitals()[0][:, wavefunction.active],
+            couplings if coupled else None,
+            _oscillator_strengths(wavefunction) if "oscillator_strengths" in request.extras else None,
+        )
 
     def orbitals(self, request: Request) -> tuple[Floats, Floats, Floats]:
         return self._solve(request).natural_orbitals()
@@ -123,6 +133,14 @@ class Casscf(Method):
             core = rest[:, :n_core]
             density = 2 * core @ core.T + self.space.electrons / self.n_active * active @ active.T
         return Wavefunction(self.ansatz, integrals, np.hstack([core, active, rest[:, n_core:]]))
+
+
+def _oscillator_strengths(wavefunction: Wavefunction) -> Floats:
+    cas = wavefunction.active_orbitals
+    dipole = cas.T @ wavefunction.integrals.mole.intor_symmetric("int1e_r") @ cas
+    pairs = combinations(range(len(wavefunction.states)), 2)
+    dipoles = [np.tensordot(dipole, wavefunction.densities_between(*pair)[0]) for pair in pairs]
+    return oscillator_strengths(wavefunction.energies, np.reshape(dipoles, (-1, 3)))
 
 
 def _orthonormal(orbitals: Floats, overlap: Floats) -> Floats:

@@ -1,7 +1,10 @@
-"""Nuclear gradients of state-averaged CASSCF, with one pass over the derivative integrals for all states.
+"""Gradients and couplings of state-averaged CASSCF, with one pass over the derivative integrals for all of them.
 
 A state's Lagrangian is its energy plus a step z times the mean energy's gradient, where H z = -(the state's
 own gradient). Its densities are therefore the state's own plus the mean densities' response to z.
+
+A coupling is the same with transition densities in place of the state's own. That leaves out the term from the
+antisymmetric derivative of the overlap, as electron translation factors do, so a coupling sums to zero over the atoms.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,6 +30,7 @@ class Lagrangian:
     sum over r of left[r] . V(right[r])  +  sum over r of pair_left[r] . J(pair_right[r]).
     """
 
+    overlap: int  # of the bra and the ket
     density: Floats
     energy_weighted: Floats
     left: Floats
@@ -35,24 +39,27 @@ class Lagrangian:
     pair_right: Floats
 
 
-def nuclear_gradients(wavefunction: Wavefunction, states: Sequence[int]) -> Floats:
-    """(states, atoms, 3)."""
+def nuclear_derivatives(wavefunction: Wavefunction, pairs: Sequence[tuple[int, int]]) -> Floats:
+    """(pairs, atoms, 3): the gradient of a state that is paired with itself, otherwise the coupling."""
     mole = wavefunction.integrals.mole
-    if not states:
+    if not pairs:
         return np.empty((0, mole.natm, 3))
-    distinct, rows = np.unique(states, return_inverse=True)
     subspace = HessianSubspace(wavefunction)
-    lagrangians = [_lagrangian(wavefunction, subspace, state) for state in distinct]
-    return (_one_electron(mole, lagrangians) + _two_electron(mole, lagrangians))[rows]
+    # Gradients first, so that they are the same with and without couplings.
+    distinct = sorted(set(pairs), key=lambda pair: (pair[0] != pair[1], pair))
+    lagrangians = [_lagrangian(wavefunction, subspace, bra, ket) for bra, ket in distinct]
+    derivatives = _one_electron(mole, lagrangians) + _two_electron(mole, lagrangians)
+    return derivatives[[distinct.index(pair) for pair in pairs]]
 
 
-def _lagrangian(wavefunction: Wavefunction, subspace: HessianSubspace, state: int) -> Lagrangian:
-    vector = wavefunction.states[[state]]
-    density, pair_density = wavefunction.ansatz.configurations.densities(vector, vector)
-    fock = wavefunction.generalised_fock(density, pair_density, wavefunction.active_field(density))
+def _lagrangian(wavefunction: Wavefunction, subspace: HessianSubspace, bra: int, ket: int) -> Lagrangian:
+    overlap = int(bra == ket)
+    density, pair_density = wavefunction.densities_between(bra, ket)
+    fock = wavefunction.generalised_fock(density, pair_density, wavefunction.active_field(density), overlap)
     step = subspace.solve(wavefunction.energy_gradient(fock), RESPONSE_TOLERANCE)
     if not step.residual < RESPONSE_TOLERANCE:
-        raise LabelError(NOT_CONVERGED, f"the response equations of state {state}")
+        subject = f"state {bra}" if overlap else f"the coupling of states {bra} and {ket}"
+        raise LabelError(NOT_CONVERGED, f"the response equations of {subject}")
     response = wavefunction.response(step.vector)
     fock += response.fock + response.rotation @ wavefunction.fock - wavefunction.fock @ response.rotation
 
@@ -67,10 +74,11 @@ def _lagrangian(wavefunction: Wavefunction, subspace: HessianSubspace, state: in
     pair_left = halves(cas, pair_density + response.pair_density) / 2
     pair_left += 2 * halves(orbitals @ response.rotation[:, wavefunction.active], wavefunction.pair_density)
     return Lagrangian(
-        density=core + outer,
+        overlap=overlap,
+        density=overlap * core + outer,
         energy_weighted=_symmetrised(orbitals @ fock @ orbitals.T),
         left=np.array([core, response.core_density]),
-        right=np.array([core / 2 + outer, cas @ wavefunction.density @ cas.T]),
+        right=np.array([overlap * core / 2 + outer, cas @ wavefunction.density @ cas.T]),
         pair_left=_symmetrised(pair_left),
         pair_right=_symmetrised(cas.T[first, :, None] * cas.T[second, None, :]),
     )
@@ -85,7 +93,7 @@ def _one_electron(mole: gto.Mole, lagrangians: Sequence[Lagrangian]) -> Floats:
     core_hamiltonian, overlap = derivatives.hcore_generator(mole), derivatives.get_ovlp(mole)
     densities = np.array([lagrangian.density for lagrangian in lagrangians])
     weighted = np.array([lagrangian.energy_weighted for lagrangian in lagrangians])
-    gradients = np.tile(derivatives.grad_nuc(), (len(lagrangians), 1, 1))
+    gradients = np.multiply.outer([lagrangian.overlap for lagrangian in lagrangians], derivatives.grad_nuc())
     for atom, (_, _, start, stop) in enumerate(mole.aoslice_by_atom()):
         gradients[:, atom] += np.einsum("xij,sij->sx", core_hamiltonian(atom), densities)
         gradients[:, atom] -= 2 * np.einsum("xij,sij->sx", overlap[:, start:stop], weighted[:, start:stop])

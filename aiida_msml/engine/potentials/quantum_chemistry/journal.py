@@ -11,7 +11,7 @@ from aiida_msml.engine.potentials.quantum_chemistry.method import CRASHED, Label
 
 def _key(request: Request) -> bytes:
     geometries = [request.positions, *(guide.positions for guide in request.guides)]
-    content = repr(request.gradient_states).encode() + np.array(geometries).tobytes()
+    content = repr((request.gradient_states, request.extras)).encode() + np.array(geometries).tobytes()
     return hashlib.blake2b(content, digest_size=16).digest()
 
 

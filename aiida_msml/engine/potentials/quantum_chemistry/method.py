@@ -4,10 +4,12 @@ import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
 from pyscf import gto
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.potentials.quantum_chemistry.basis import load_basis
+from aiida_msml.engine.records.frames import Extra
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.units import BOHR
 
@@ -25,7 +27,7 @@ class LabelError(Exception):
         super().__init__(f"{reason}: {detail}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Guide:
     """A solved geometry."""
 
@@ -38,6 +40,7 @@ class Request:
     positions: Floats
     gradient_states: tuple[int, ...] = ()
     guides: tuple[Guide, ...] = ()  # nearest first
+    extras: tuple[Extra, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,14 @@ class Label:
     energies: Floats  # (states,)
     gradients: Floats  # (states asked for, atoms, 3)
     orbitals: Floats | None = None
+    couplings: Floats | None = None  # (pairs of states, atoms, 3)
+    oscillator_strengths: Floats | None = None  # (pairs of states,)
+
+
+def oscillator_strengths(energies: Floats, dipoles: Floats) -> Floats:
+    """In the length gauge, from the transition dipoles (pairs of states, 3) in atomic units."""
+    lower, upper = np.triu_indices(len(energies), 1)
+    return np.asarray(2 / 3 * abs(energies[upper] - energies[lower]) * (dipoles**2).sum(axis=1))
 
 
 class Method(ABC):

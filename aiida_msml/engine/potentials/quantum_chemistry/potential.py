@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from aiida_msml.engine.potentials.quantum_chemistry.journal import Journal
 from aiida_msml.engine.potentials.quantum_chemistry.method import (
     BAD_GEOMETRY,
     OUT_OF_MEMORY,
+    Guide,
     Label,
     LabelError,
     Method,
@@ -24,6 +26,7 @@ from aiida_msml.engine.potentials.quantum_chemistry.method import (
 )
 from aiida_msml.engine.potentials.quantum_chemistry.workers import WorkerPool
 from aiida_msml.engine.randomness import derive_seed
+from aiida_msml.engine.settings.reference import ReferenceSettings
 from aiida_msml.engine.units import BOHR, HARTREE
 
 GUIDES_PER_GEOMETRY = 3
@@ -32,10 +35,14 @@ THREADED_BASIS_SIZE = 64  # below this, threads cost more than they give
 
 
 class QuantumChemistryPotential(Potential):
-    """Guides are chosen before a round of calculations starts, so no result depends on which ends first."""
+    """Guides are chosen before a round of calculations starts, so no result depends on which ends first.
 
-    def __init__(self, method: Method, level: str, runtime: Runtime) -> None:
-        self.n_states = method.n_states
+    A geometry that is a short step from one of an earlier call starts from that one alone, and takes its place among
+    the guides. So a trajectory or an optimisation stays on its own solution, and keeps one guide however long it runs.
+    """
+
+    def __init__(self, method: Method, settings: ReferenceSettings, runtime: Runtime) -> None:
+        self.n_states, self.offers = method.n_states, settings.offers
         self._method, self._runtime = method, runtime
         self._journal = Journal(runtime.checkpoints, f"labels-{derive_seed(0, repr(method.molecule))}")
         self._pool: WorkerPool | None = None
@@ -49,8 +56,8 @@ class QuantumChemistryPotential(Potential):
                 for name in ("numbers", "charge", "multiplicity")
             )
             fits = frames.orbitals is not None and frames.orbitals.shape[1:] == self._orbital_shape
-            if same and fits and frames.level == level:
-                self._library.add(frames.positions, np.asarray(frames.orbitals))
+            if same and fits and frames.level == settings.level:
+                self._library.add(frames.positions, np.asarray(frames.orbitals), given=True)
 
     def evaluate(self, positions: Floats, gradient_states: Ints) -> Prediction:
         positions, wanted = np.asarray(positions, dtype=float), np.asarray(gradient_states, dtype=int)
@@ -59,10 +66,12 @@ class QuantumChemistryPotential(Potential):
         count = len(positions)
         outcomes: list[Label | str] = [_geometry_failure(geometry) for geometry in positions]
         pending = [row for row in range(count) if not outcomes[row]]
+        before = self._library.predecessors(positions)
         self._choose_active_space(positions[pending])
 
         def request(row: int) -> Request:
-            return self._request(positions[row], tuple(wanted[row].tolist()))
+            guides = self._guides(positions[row], before[row])
+            return Request(positions[row], tuple(wanted[row].tolist()), guides, tuple(sorted(self.extras)))
 
         first_round = {row: request(row) for row in pending}
         done = count - len(pending)
@@ -77,14 +86,16 @@ class QuantumChemistryPotential(Potential):
         second_round = {row: new for row, new in second_round.items() if _differs(new, first_round[row])}
         for row, outcome in self._run(second_round, positions, count > 1):
             outcomes[row] = outcome
+        self._library.drop({before[row] for row in pending if isinstance(outcomes[row], Label)})
         if done < count or not pending:
             self._runtime.progress(count, count)
         return self._prediction(outcomes, wanted.shape[1])
 
     def molden(self, positions: Floats) -> str:
+        guides = self._guides(positions, *self._library.predecessors(positions[None]))
         try:
             with self._thread_limit():
-                orbitals, energies, occupations = self._method.orbitals(self._request(positions))
+                orbitals, energies, occupations = self._method.orbitals(Request(positions, guides=guides))
         except LabelError as failure:
             raise CalculationError(f"There are no orbitals to write ({failure}).") from None
         mole, text = self._method.place(positions), io.StringIO()
@@ -97,8 +108,8 @@ class QuantumChemistryPotential(Potential):
         if pool:
             pool.close()
 
-    def _request(self, positions: Floats, gradient_states: tuple[int, ...] = ()) -> Request:
-        return Request(positions, gradient_states, self._library.nearest(positions, GUIDES_PER_GEOMETRY))
+    def _guides(self, positions: Floats, predecessor: Guide | None) -> tuple[Guide, ...]:
+        return (predecessor,) if predecessor else self._library.nearest(positions, GUIDES_PER_GEOMETRY)
 
     def _choose_active_space(self, positions: Floats) -> None:
         """Give an empty library the first geometry that can be solved, so that the batch shares one space."""
@@ -149,18 +160,26 @@ class QuantumChemistryPotential(Potential):
         return self._thread_pools.limit(limits={"blas": 1, "openmp": threads})
 
     def _prediction(self, outcomes: Sequence[Label | str], n_gradients: int) -> Prediction:
-        count = len(outcomes)
-        energies = np.full((count, self.n_states), np.nan)
-        gradients = np.full((count, n_gradients, self._method.molecule.n_atoms, 3), np.nan)
-        orbitals = np.full((count, *self._orbital_shape), np.nan, dtype=np.float32)
-        for row, outcome in enumerate(outcomes):
-            if isinstance(outcome, Label):
-                energies[row] = outcome.energies * HARTREE
-                gradients[row] = outcome.gradients * (HARTREE / BOHR)
-                if outcome.orbitals is not None:
-                    orbitals[row] = outcome.orbitals
-        failures = [outcome if isinstance(outcome, str) else "" for outcome in outcomes]
-        return Prediction(energies, gradients, failures=failures, orbitals=orbitals if self._method.n_active else None)
+        def stacked(name: str, *shape: int, dtype: type = float) -> Floats:
+            values = np.full((len(outcomes), *shape), np.nan, dtype)
+            for row, outcome in enumerate(outcomes):
+                if isinstance(outcome, Label):
+                    values[row] = getattr(outcome, name)
+            return values
+
+        n_atoms, n_pairs = self._method.molecule.n_atoms, comb(self.n_states, 2)
+        found = Prediction(
+            stacked("energies", self.n_states) * HARTREE,
+            stacked("gradients", n_gradients, n_atoms, 3) * (HARTREE / BOHR),
+            failures=[outcome if isinstance(outcome, str) else "" for outcome in outcomes],
+        )
+        if self._method.n_active:
+            found.orbitals = stacked("orbitals", *self._orbital_shape, dtype=np.float32)
+        if "couplings" in self.extras:
+            found.couplings = stacked("couplings", n_pairs, n_atoms, 3) * (HARTREE / BOHR)
+        if "oscillator_strengths" in self.extras:
+            found.oscillator_strengths = stacked("oscillator_strengths", n_pairs)
+        return found
 
 
 def _geometry_failure(positions: Floats) -> str:

@@ -15,6 +15,7 @@ from aiida_msml.engine.potentials.quantum_chemistry.method import (
     LabelError,
     Method,
     Request,
+    oscillator_strengths,
 )
 from aiida_msml.engine.records.molecule import Molecule
 
@@ -44,7 +45,11 @@ class SingleExcitations(Method):
             for state in request.gradient_states
         ]
         energies = field.e_tot + np.array([0.0, *excitations])
-        return Label(energies, np.reshape(gradients, (-1, *request.positions.shape)))
+        strengths = None
+        if "oscillator_strengths" in request.extras:
+            dipoles = _transition_dipoles(field, response, self.n_states) if response else np.empty((0, 3))
+            strengths = oscillator_strengths(energies, dipoles)
+        return Label(energies, np.reshape(gradients, (-1, *request.positions.shape)), oscillator_strengths=strengths)
 
     def orbitals(self, request: Request) -> tuple[Floats, Floats, Floats]:
         field = solve_mean_field(self.place(request.positions), self.functional)
@@ -59,6 +64,18 @@ class SingleExcitations(Method):
             if len(response.e) >= needed and all(response.converged[:needed]):
                 return response
         raise LabelError(NOT_CONVERGED, "the excited states")
+
+
+def _transition_dipoles(field: Any, response: Any, n_states: int) -> Floats:
+    """(pairs of states, 3). Between excited states, the orbitals do not relax."""
+    dipole = field.mo_coeff.T @ field.mol.intor_symmetric("int1e_r") @ field.mo_coeff
+    amplitudes = np.array([x for x, _ in response.xy[: n_states - 1]])  # of one spin, so each norm is 1/2
+    filled, empty = slice(amplitudes.shape[1]), slice(amplitudes.shape[1], None)
+    moved = amplitudes[:, None] @ dipole[:, empty, empty] - dipole[:, filled, filled] @ amplitudes[:, None]
+    matrix = np.zeros((n_states, n_states, 3))
+    matrix[0, 1:] = 2 * np.einsum("sia,xia->sx", amplitudes, dipole[:, filled, empty])
+    matrix[1:, 1:] = 2 * np.einsum("sia,txia->stx", amplitudes, moved)
+    return matrix[np.triu_indices(n_states, 1)]
 
 
 def _excited_gradient(response: Any, state: int) -> Any:

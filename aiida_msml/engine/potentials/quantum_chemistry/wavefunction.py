@@ -80,13 +80,18 @@ class Wavefunction:
         cas = self.active_orbitals
         return self.integrals.transform(cas, self.orbitals, cas, self.orbitals)
 
+    def densities_between(self, bra: int, ket: int) -> tuple[Floats, Floats]:
+        """The active one- and two-particle densities of a state, or of the transition between two."""
+        return self.ansatz.configurations.densities(self.states[[bra]], self.states[[ket]])
+
     def active_field(self, density: Floats) -> Floats:
         cas = self.active_orbitals
         return self.orbitals.T @ self.integrals.mean_fields((cas @ density @ cas.T)[None])[0] @ self.orbitals
 
-    def generalised_fock(self, density: Floats, pair_density: Floats, active_field: Floats) -> Floats:
+    def generalised_fock(self, density: Floats, pair_density: Floats, active_field: Floats, overlap: int = 1) -> Floats:
+        """Transition densities have an `overlap` of 0, which removes the core's own energy."""
         fock = np.zeros_like(self._inactive)
-        fock[:, self.core] = 2 * (self._inactive + active_field)[:, self.core]
+        fock[:, self.core] = 2 * (overlap * self._inactive + active_field)[:, self.core]
         fock[:, self.active] = self._active_columns(self._inactive, self._paaa, density, pair_density)
         return fock
 
