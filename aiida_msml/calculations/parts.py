@@ -1,6 +1,5 @@
 """Calcfunctions that share work among jobs, and put their ensembles together again."""
 
-from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from aiida import orm
@@ -30,10 +29,7 @@ def split_dataset(dataset: DatasetData, edges: orm.List) -> dict[str, DatasetDat
 @calcfunction
 def split_conditions(conditions: InitialConditionsData, edges: orm.List) -> dict[str, InitialConditionsData]:
     whole = conditions.read()
-    parts = [
-        replace(whole, **{name: values[start:stop] for name, values in whole.arrays().items()})
-        for start, stop in pairwise(edges.get_list())
-    ]
+    parts = [whole[start:stop] for start, stop in pairwise(edges.get_list())]
     return numbered([InitialConditionsData.from_record(part) for part in parts])
 
 

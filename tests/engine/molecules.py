@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aiida_msml.engine.checkpoints import Checkpoints
 from aiida_msml.engine.dynamics.ensemble import run_ensemble
 from aiida_msml.engine.potentials.base import Potential, Prediction, Runtime
 from aiida_msml.engine.potentials.morse import MorsePotential
@@ -71,12 +72,13 @@ class Runner:
     def __init__(self, folder, stack):
         self.folder, self.stack, self.count = folder, stack, 0
 
-    def __call__(self, potential, starts=None, thresholds=None, cores=1, **settings):
+    def __call__(self, potential, starts=None, thresholds=None, cores=1, checkpoints=None, **settings):
         settings = EnsembleSettings.parse(settings)
         if starts is None:
             starts = sample_initial_conditions([water_modes()], settings, morse(potential.n_states))
         self.count += 1
         path = self.folder / f"{self.count}.h5"
         limits = None if thresholds is None else np.array(thresholds)
-        self.candidates = run_ensemble(lambda: potential, starts, settings, path, Runtime(cores), limits)
+        runtime, self.recalled = Runtime(cores, checkpoints=checkpoints or Checkpoints()), []
+        self.candidates = run_ensemble(lambda: potential, starts, settings, path, runtime, limits, self.recalled.append)
         return self.stack.enter_context(open_ensemble(path))

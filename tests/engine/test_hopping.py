@@ -89,6 +89,7 @@ def test_a_trajectory_does_not_depend_on_its_batch(run, monkeypatch):
     settings = {"duration": 60, "stop_after_ground_state": 3, "seed": 4}
     whole = run(morse(), trajectories=30, **settings)
     monkeypatch.setattr(recorder, "BUFFER_BYTES", 1)
+    monkeypatch.setattr(recorder, "LEAST_TRAJECTORY_BYTES", 500)
     part = run(morse(), trajectories=9, first_trajectory=21, cores=2, **settings)
     np.testing.assert_array_equal(part.states[()], whole.states[21:])
     np.testing.assert_allclose(part.positions[()], whole.positions[21:], atol=1e-6)

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from aiida_msml.engine.arrays import Backend, Floats
+from aiida_msml.engine.arrays import Backend
 from aiida_msml.engine.dynamics.landau_zener import hop_probabilities
+from aiida_msml.engine.dynamics.recorder import Recorder
 from aiida_msml.engine.dynamics.swarm import Swarm
+from aiida_msml.engine.records.frames import HOP_PROBABILITY
 
 
 class HopUncertainty:
-    """An observer that collects (slot, step, positions) of those frames."""
+    """An observer that offers those frames for labelling."""
 
-    def __init__(self, tolerance: float, time_step: float, backend: Backend) -> None:
-        self._tolerance, self._time_step, self._backend = tolerance, time_step, backend
-        self.frames: list[tuple[int, int, Floats]] = []
+    def __init__(self, tolerance: float, time_step: float, backend: Backend, recorder: Recorder) -> None:
+        self._tolerance, self._time_step, self._backend, self._recorder = tolerance, time_step, backend, recorder
 
     def __call__(self, before: Swarm, now: Swarm, after: Swarm, step: int) -> None:
         difference = np.zeros(tuple(now.energies.shape))
@@ -22,5 +23,5 @@ class HopUncertainty:
         ):
             if (found := hop_probabilities(energies, now, self._time_step, self._backend)) is not None:
                 difference += sign * found
-        for row in np.flatnonzero(abs(difference).max(axis=1) > self._tolerance).tolist():
-            self.frames.append((int(now.slots[row]), step, self._backend.get(now.positions[row]).copy()))
+        if len(rows := np.flatnonzero(abs(difference).max(axis=1) > self._tolerance)):
+            self._recorder.offer(now, rows, step, HOP_PROBABILITY)

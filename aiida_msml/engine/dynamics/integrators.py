@@ -3,6 +3,7 @@
 import numpy as np
 
 from aiida_msml.engine.arrays import Array, Ints
+from aiida_msml.engine.dynamics.parts import Part
 from aiida_msml.engine.dynamics.swarm import Swarm
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.randomness import derive_seed, uniform
@@ -11,7 +12,7 @@ from aiida_msml.engine.settings.dynamics import GapDrivenSettings
 from aiida_msml.engine.units import AMU
 
 
-class Verlet:
+class Verlet(Part):
     """v += F dt/2m, x += v dt, new F, v += F dt/2m."""
 
     def __init__(self, potential: Potential, molecule: Molecule, time_step: float) -> None:
@@ -37,7 +38,9 @@ class Verlet:
         swarm.forces = -self._evaluate(swarm, swarm.states[:, None])[:, 0]
 
     def _set_kinetic(self, swarm: Swarm) -> None:
-        swarm.kinetic = (swarm.velocities * swarm.velocities).reshape(len(swarm), -1) @ self._half_masses
+        # A matrix product would round differently with the size of the batch.
+        flat = swarm.velocities.reshape(len(swarm), -1)
+        swarm.kinetic = (flat * flat * self._half_masses).sum(-1)
 
     def _evaluate(self, swarm: Swarm, gradient_states: Array) -> Array:
         found = self.potential.evaluate(swarm.positions, gradient_states)
@@ -52,6 +55,8 @@ class GapDrivenVerlet(Verlet):
     it. Velocities are scaled by sqrt(1 - E_excess/E_kin) to keep the total energy; where E_excess exceeds
     E_kin they cannot be, and the trajectory follows its surface whatever the gap.
     """
+
+    remembers = ("_total_energy",)
 
     def __init__(
         self,
@@ -72,19 +77,19 @@ class GapDrivenVerlet(Verlet):
         self._pairs = potential.backend.put(np.stack([lower, lower + 1], axis=1))
         # Half on each surface, in a pattern (lower, upper, upper, lower) that two alternating isomers share evenly.
         self._on_upper = potential.backend.put((trajectories + trajectories // 2) % 2 == 1)
-        self._total_energy: Array = None
+        self._total_energy = potential.backend.put(np.zeros(len(trajectories)))
 
     def start(self, swarm: Swarm) -> None:
         where = self._xp.where
         lower, upper = self._pairs[:, 0], self._pairs[:, 1]
         self._evaluate(swarm, self._pairs[:, :0])
-        self._set_kinetic(swarm)
+        super()._set_kinetic(swarm)
         inherited = swarm.potential_energy + swarm.kinetic
         swarm.states = where(self._on_upper, upper, lower)
         if self._settings.keep_total_energy:
             swarm.states = where(swarm.potential_energy < inherited, swarm.states, lower)
         inherits = (swarm.potential_energy < inherited) & self._settings.keep_total_energy
-        self._total_energy = where(inherits, inherited, swarm.potential_energy + swarm.kinetic)
+        self._total_energy[:] = where(inherits, inherited, swarm.potential_energy + swarm.kinetic)
         super().start(swarm)
 
     def _set_forces(self, swarm: Swarm) -> None:
@@ -101,8 +106,6 @@ class GapDrivenVerlet(Verlet):
 
     def _set_kinetic(self, swarm: Swarm) -> None:
         super()._set_kinetic(swarm)
-        if self._total_energy is None:
-            return
         allowed = self._total_energy[swarm.slots] - swarm.potential_energy
         scalable = (allowed > 0) & (swarm.kinetic > 0)
         ratio = self._xp.where(scalable, allowed / (swarm.kinetic + ~scalable), 1.0)

@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from aiida_msml.engine.arrays import Array, Backend, Floats
+from aiida_msml.engine.dynamics.parts import Part
 from aiida_msml.engine.dynamics.swarm import Swarm
 from aiida_msml.engine.geometry import atom_pairs
 from aiida_msml.engine.records.ensemble import Outcome
@@ -19,19 +20,21 @@ class Stop(Protocol):
     def __call__(self, swarm: Swarm, step: int) -> Verdicts: ...
 
 
-class Broken:
+class Broken(Part):
     """Non-finite numbers, collapsed atoms, or a total energy that has left its starting value."""
 
-    def __init__(self, molecule: Molecule, backend: Backend, max_drift: float) -> None:
+    remembers = ("_initial",)
+
+    def __init__(self, molecule: Molecule, size: int, backend: Backend, max_drift: float) -> None:
         self._xp, self._max_drift = backend.xp, max_drift
         self._first, self._second = map(backend.put, atom_pairs(molecule.n_atoms))
         self._closest_squared = backend.put((OVERLAP_FRACTION * molecule.bond_lengths) ** 2)
-        self._initial: Array = None
+        self._initial = backend.put(np.zeros(size))
 
     def __call__(self, swarm: Swarm, step: int) -> Verdicts:
         total = swarm.potential_energy + swarm.kinetic
         if step == 0:
-            self._initial = total
+            self._initial[:] = total
         verdicts = {Outcome.NON_FINITE: ~self._xp.isfinite(swarm.energies.sum(-1) + swarm.kinetic)}
         if step % OVERLAP_CHECK_STEPS == 0:  # costly for large molecules, and a collapse lasts
             separations = swarm.positions[:, self._first] - swarm.positions[:, self._second]
@@ -41,12 +44,14 @@ class Broken:
         return verdicts
 
 
-class Uncertain:
+class Uncertain(Part):
     """A negative gap beside the current state, or |E_main - E_aux| over its threshold in or beside it.
 
     A trajectory is uncertain from its first such frame. With a `stop_factor`, it stops at a negative gap, or at
     that multiple of a threshold. The arrays, one row per slot, keep the frame that was furthest over one.
     """
+
+    remembers = ("first_steps", "peaks", "peak_steps", "peak_is_current", "peak_positions")
 
     def __init__(self, thresholds: Floats, shape: tuple[int, ...], backend: Backend, stop_factor: float | None) -> None:
         self._xp, self._stop_factor = backend.xp, stop_factor
@@ -91,8 +96,10 @@ class Decayed:
         return {Outcome.DECAYED: swarm.energies[:, 1] - swarm.energies[:, 0] < self._gap}
 
 
-class Relaxed:
+class Relaxed(Part):
     """An unbroken stay in the ground state."""
+
+    remembers = ("_stayed",)
 
     def __init__(self, steps: int, size: int, backend: Backend) -> None:
         self._steps = max(steps, 1)

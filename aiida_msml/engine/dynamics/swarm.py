@@ -1,9 +1,12 @@
 """The state of a batch of trajectories at one step."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from aiida_msml.engine.arrays import Array
+import numpy as np
+from numpy.typing import NDArray
+
+from aiida_msml.engine.arrays import Array, Backend
 
 
 @dataclass(slots=True)
@@ -26,6 +29,16 @@ class Swarm:
     @property
     def potential_energy(self) -> Array:
         return self.energies[self.index, self.states]
+
+    def by_slot(self, size: int, backend: Backend) -> dict[str, NDArray[Any]]:
+        """Its arrays in main memory, with zeros for the trajectories that have left."""
+        arrays = {}
+        for name in self.__slots__:
+            if name not in ("slots", "index") and (values := getattr(self, name)) is not None:
+                values = backend.get(values)
+                arrays[name] = np.zeros((size, *values.shape[1:]), values.dtype)
+                arrays[name][backend.get(self.slots)] = values
+        return arrays
 
     def __getitem__(self, rows: Array) -> Self:
         part = {name: values[rows] for name in self.__slots__ if (values := getattr(self, name)) is not None}

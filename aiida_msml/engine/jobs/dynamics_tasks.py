@@ -30,9 +30,11 @@ def run_dynamics(job: Job) -> dict[str, Any]:
     if not given:
         starts.write(job.folder / "sampled_conditions.h5")
     thresholds = decode_thresholds(path.read_bytes()) if (path := job.path("thresholds")) else None
-    candidates = run_ensemble(make_potential, starts, settings, job.folder / "ensemble.h5", runtime, thresholds)
+    recalled: list[int] = []
+    output = job.folder / "ensemble.h5"
+    candidates = run_ensemble(make_potential, starts, settings, output, runtime, thresholds, recalled.append)
     write_dataset(job.folder / "candidates.h5", [candidates])
-    return {"decay_gap": settings.decay_gap}
+    return {"decay_gap": settings.decay_gap, "recalled": sum(recalled)}
 
 
 def run_broaden(job: Job) -> dict[str, Any]:

@@ -69,6 +69,11 @@ def series_layout(n_atoms: int, n_states: int) -> dict[str, tuple[tuple[int, ...
     }
 
 
+def series_strides(file: h5py.File) -> dict[str, int]:
+    """The steps between the frames of each time series in a file."""
+    return {name: int(file.attrs["stride"]) if strided else 1 for name, (*_, strided) in series_layout(0, 0).items()}
+
+
 @contextmanager
 def create_ensemble(
     target: hdf5.Source, molecule: Molecule, n_states: int, trajectories: int, settings: EnsembleSettings

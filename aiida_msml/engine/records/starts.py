@@ -1,6 +1,6 @@
 """Where trajectories start: the normal modes of a minimum, and points in phase space."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 from aiida_msml.engine.arrays import Floats, Ints
@@ -55,3 +55,6 @@ class InitialConditions(ArrayRecord):
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, **{name: values[rows] for name, values in self.arrays().items()})
