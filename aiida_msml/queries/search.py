@@ -1,0 +1,51 @@
+"""Models and datasets by what they hold."""
+
+from typing import Any
+
+from aiida import orm
+
+from aiida_msml.data_types import DatasetData, ModelData
+from aiida_msml.queries import graph, kinds
+from aiida_msml.queries.criteria import Criteria
+
+
+def find_datasets(
+    formula: str | None = None, level: str | None = None, states: int | None = None, *, intermediate: bool = False
+) -> list[DatasetData]:
+    """Datasets of reference labels, oldest first: never predictions, nor geometries without labels.
+
+    `level` is a level of theory or whole words of one, in any case. With `intermediate`, also every batch and
+    training set that a study made on its way.
+    """
+    found = matching(DatasetData, Criteria(formula, level, states), intermediate)
+    return graph.load_all({pk for pk, attributes in found.items() if attributes["states"]} - kinds.predictions())
+
+
+def find_models(
+    formula: str | None = None,
+    level: str | None = None,
+    states: int | None = None,
+    max_energy_mae: float | None = None,
+    max_gap_mae: float | None = None,
+    max_force_mae: float | None = None,
+    *,
+    intermediate: bool = False,
+) -> list[ModelData]:
+    """Models, oldest first. The bounds are on validation errors in eV and eV/Angstrom, which imported models lack.
+
+    With `intermediate`, also the main and auxiliary models of every iteration.
+    """
+    bounds = {"energy": max_energy_mae, "gap": max_gap_mae, "force": max_force_mae}
+
+    def accurate(errors: dict[str, float | None]) -> bool:
+        pairs = [(errors.get(name), bound) for name, bound in bounds.items() if bound is not None]
+        return all(error is not None and error <= bound for error, bound in pairs)
+
+    found = matching(ModelData, Criteria(formula, level, states), intermediate)
+    return graph.load_all(pk for pk, attributes in found.items() if accurate(attributes.get("errors", {})))
+
+
+def matching(kind: type[orm.Data], criteria: Criteria, intermediate: bool) -> dict[int, dict[str, Any]]:
+    """The attributes of the nodes that meet the criteria, by pk."""
+    pks = orm.QueryBuilder().append(kind, project="id").all(flat=True) if intermediate else kinds.results(kind)
+    return {pk: found for pk, [found] in graph.columns(pks, "attributes").items() if criteria.met_by(found)}
