@@ -1,12 +1,13 @@
 """What all our nodes share: the engine's files, and attributes to search by."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self
 
 from aiida.orm import Data
+from aiida.repository import Repository
 
 from aiida_msml.engine.records.hdf5 import FORMAT_VERSION
 from aiida_msml.engine.records.molecule import Molecule
@@ -31,10 +32,31 @@ class RecordData(Data):
     @classmethod
     def from_streams(cls, streams: Iterable[Any]) -> Self:
         node = cls()
-        for index, stream in enumerate(streams):
-            node.base.repository.put_object_from_filelike(stream, f"{index:06}{cls.suffix}")
+        node._put(streams)
         node.base.attributes.set_many({"format_version": FORMAT_VERSION, **node.describe()})
         return node
+
+    @classmethod
+    def from_files_of(cls, nodes: Sequence["RecordData"], attributes: dict[str, Any]) -> Self:
+        """A node with those nodes' files, in order. Files that are in the repository are not copied."""
+        node = cls()
+        if nodes and all(source.is_stored and source.backend is node.backend for source in nodes):
+            files = (source.base.repository.get_object(name) for source in nodes for name in source.filenames)
+            listing = {cls._filename(index): file.serialize() for index, file in enumerate(files)}
+            # AiiDA has no public name for this, which is how it gives a cached node the files of the original.
+            node.base.repository._repository = Repository.from_serialized(node.backend.get_repository(), {"o": listing})
+        else:
+            node._put(stream for source in nodes for stream in source.streams())
+        node.base.attributes.set_many({"format_version": FORMAT_VERSION, **attributes})
+        return node
+
+    @classmethod
+    def _filename(cls, index: int) -> str:
+        return f"{index:06}{cls.suffix}"
+
+    def _put(self, streams: Iterable[Any]) -> None:
+        for index, stream in enumerate(streams):
+            self.base.repository.put_object_from_filelike(stream, self._filename(index))
 
     def describe(self) -> dict[str, Any]:
         """The attributes, as the files give them."""

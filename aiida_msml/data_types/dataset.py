@@ -1,12 +1,18 @@
 """Geometries and their labels."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from io import BytesIO
+from itertools import islice
 from typing import Any, Self
 
 from aiida_msml.data_types.base import RecordData, molecule_attributes
+from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.frames import Frames, join_frames, read_dataset, write_dataset
+
+EXCERPT_FRAMES = 100  # of each system
 
 
 def system_attributes(systems: list[dict[str, Any]]) -> dict[str, Any]:
@@ -15,6 +21,44 @@ def system_attributes(systems: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "systems": systems,
         **{key: found.pop() if len(found) == 1 else None for key, found in values.items()},
+    }
+
+
+def _layout(block: Frames) -> str:
+    """Equal for blocks that differ in nothing but their frames."""
+    arrays = block.arrays()
+    fields = {name: arrays[name].shape[1:] if name in arrays else value for name, value in vars(block).items()}
+    shared = sorted((name, value) for name, value in fields.items() if value is not None)
+    return hashlib.blake2b(repr(shared).encode(), digest_size=8).hexdigest()
+
+
+def _block_attributes(block: Frames) -> dict[str, Any]:
+    system = {**molecule_attributes(block.molecule), "level": block.level, "states": block.n_states, "size": len(block)}
+    return {
+        "systems": [system],
+        "layouts": [_layout(block)],
+        "iteration": int(block.origins["iteration"].max()),
+        "reasons": Counter(reason.decode() for reason in block.origins["reason"]),
+    }
+
+
+def _joined_attributes(pieces: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    by_layout: dict[str, dict[str, Any]] = {}
+    reasons: Counter[str] = Counter()
+    iteration = -1
+    for piece in pieces:
+        for layout, system in zip(piece["layouts"], piece["systems"], strict=True):
+            by_layout.setdefault(layout, {**system, "size": 0})["size"] += system["size"]
+        reasons.update(piece["reasons"])
+        iteration = max(iteration, piece["iteration"])
+    systems = list(by_layout.values())
+    return {
+        **system_attributes(systems),
+        "layouts": list(by_layout),
+        "size": sum(system["size"] for system in systems),
+        "states": max((system["states"] for system in systems), default=0),
+        "iteration": iteration,
+        "reasons": dict(reasons),
     }
 
 
@@ -29,32 +73,47 @@ class DatasetData(RecordData):
 
     @classmethod
     def from_parts_of(cls, datasets: Iterable["DatasetData"]) -> Self:
-        return cls.from_streams(stream for dataset in datasets if dataset.size for stream in dataset.streams())
+        """Reads no part, so a training set that grows costs the same in every iteration."""
+        filled = [dataset for dataset in datasets if dataset.size]
+        pieces = [
+            node.base.attributes.all if "layouts" in node.base.attributes.all else node.describe() for node in filled
+        ]
+        seen: Counter[str] = Counter()
+        parts = excerpt = 0
+        for node, piece in zip(filled, pieces, strict=True):
+            if any(seen[layout] < EXCERPT_FRAMES for layout in piece["layouts"]):
+                excerpt = parts + node._excerpt_parts
+            seen.update({key: system["size"] for key, system in zip(piece["layouts"], piece["systems"], strict=True)})
+            parts += len(node.filenames)
+        return cls.from_files_of(filled, {**_joined_attributes(pieces), "excerpt_parts": excerpt})
 
     @property
     def size(self) -> int:
         """The number of frames."""
         return int(self.base.attributes.get("size"))
 
+    def blocks(self, parts: int | None = None) -> Iterator[Frames]:
+        """The frames as they are stored, of all parts or the first so many. Only one part is in memory."""
+        for stream in islice(self.streams(), parts):
+            yield from read_dataset(stream)
+
     def frames(self) -> list[Frames]:
-        return join_frames(block for stream in self.streams() for block in read_dataset(stream))
+        return join_frames(self.blocks())
+
+    def geometries(self) -> list[Frames]:
+        """`blocks` without their labels, which take most of the memory."""
+        return [Frames.unlabelled(block.molecule, block.positions, block.origins) for block in self.blocks()]
+
+    def check_with(self, check: Callable[[list[Frames]], None]) -> None:
+        """Run an input check on the first parts, which show every system, and on all only if those fail it."""
+        if self._excerpt_parts < len(self.filenames):
+            with suppress(InputError):
+                return check(join_frames(self.blocks(self._excerpt_parts)))
+        return check(self.frames())
 
     def describe(self) -> dict[str, Any]:
-        dataset = self.frames()
-        systems = [
-            {
-                **molecule_attributes(block.molecule),
-                "level": block.level,
-                "states": block.n_states,
-                "size": len(block),
-            }
-            for block in dataset
-        ]
-        reasons = Counter(reason.decode() for block in dataset for reason in block.origins["reason"])
-        return {
-            **system_attributes(systems),
-            "size": sum(map(len, dataset)),
-            "states": max((block.n_states for block in dataset), default=0),
-            "iteration": max((int(block.origins["iteration"].max()) for block in dataset), default=-1),
-            "reasons": dict(reasons),
-        }
+        return _joined_attributes(_block_attributes(block) for block in self.blocks() if len(block))
+
+    @property
+    def _excerpt_parts(self) -> int:
+        return int(self.base.attributes.get("excerpt_parts", len(self.filenames)))
