@@ -54,4 +54,7 @@ def with_form_of(model: ModelData | None, training: Mapping[str, Any]) -> dict[s
     if model is None:
         return dict(training)
     card = model.card
-    return merge(training, {"network": card.network.resolved(), "descriptor": card.descriptor.resolved()})
+    form: dict[str, Any] = {"network": card.network.resolved(), "descriptor": card.descriptor.resolved()}
+    if card.extras_network:
+        form["extras_hidden"] = list(card.extras_network.hidden)
+    return merge(training, form)

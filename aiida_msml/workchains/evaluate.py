@@ -15,7 +15,7 @@ from aiida_msml.workchains.steps import launch_predictions
 
 
 class EvaluateWorkChain(StagedWorkChain):
-    """Compares every state that both the model and the dataset have."""
+    """Compares every state and every extra that both the model and the dataset have."""
 
     stages = ("dynamics",)
     settings_class = Settings
@@ -37,6 +37,7 @@ class EvaluateWorkChain(StagedWorkChain):
             raise InputError("The dataset has no energies or forces to compare with: label its frames first.")
         for frames in dataset:
             card.check(frames.molecule)
+            card.check_bonds(frames.molecule, frames.positions)
             system = card.system_for(frames.molecule)
             # Another model's labels may well stand for the same level, which nothing here can tell.
             levels = {level for level in (frames.level, system and system.level) if level}

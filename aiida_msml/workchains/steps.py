@@ -44,8 +44,8 @@ def gather_labels(parts: list[orm.ProcessNode]) -> Labels:
 
 
 def launch_predictions(chain: StagedWorkChain, geometries: DatasetData, model: ModelData) -> None:
-    """Evaluate a model, as `ctx.predictions`."""
-    settings = LabelSettings(reference=as_reference(model))
+    """Evaluate all that a model has learned, as `ctx.predictions`."""
+    settings = LabelSettings(reference=as_reference(model).changed(extras=model.card.extras))
     chain.launch_job(
         "predictions", LabelRestart, "dynamics", settings, job_options(1), geometries=geometries, model=model
     )

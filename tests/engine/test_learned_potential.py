@@ -13,7 +13,7 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import activations, load_potential, torch_backend
 from aiida_msml.engine.potentials.learned.cpu_potential import CpuPotential
-from aiida_msml.engine.potentials.learned.descriptor import Descriptor
+from aiida_msml.engine.potentials.learned.descriptor import AniDescriptor
 from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential, torchani_descriptor
 from aiida_msml.engine.records.model import Model, ModelCard, System, read_card, read_model, write_model
 from aiida_msml.engine.records.molecule import Molecule
@@ -57,7 +57,7 @@ def saved(path, model):
 @pytest.mark.parametrize("settings", [ANI, ODD, DescriptorSettings()])
 def test_descriptor_and_its_derivatives_match_torchani(settings):
     card = random_model(descriptor=settings).card
-    ours, positions = Descriptor(card, MOLECULE.symbols), geometries(35)
+    ours, positions = AniDescriptor(card, MOLECULE.symbols), geometries(35)
     species = torch.tensor([[card.elements.index(symbol) for symbol in MOLECULE.symbols]] * len(positions))
     tracked = torch.tensor(positions, requires_grad=True)
     expected = torchani_descriptor(card).double()(species, tracked)[:, ours.constants.atoms].transpose(0, 1)
@@ -74,7 +74,7 @@ def test_descriptor_and_its_derivatives_match_torchani(settings):
     np.testing.assert_allclose(np.einsum("sabd,sabd->sb", weights, pushed), transposed, atol=2e-4)
 
 
-@pytest.mark.parametrize("name", ["gelu", "celu"])
+@pytest.mark.parametrize("name", activations.ACTIVATIONS)
 def test_activations_match_torch_even_when_saturated(name):
     z = np.concatenate([np.linspace(-12, 12, 500), [-1e4, -300, 300, 1e4]]).astype("f4")
     expected = torch_backend.activate(name, torch.tensor(z, dtype=torch.float64))

@@ -15,12 +15,12 @@ from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.model import read_card
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.training import TrainingSettings
-from aiida_msml.engine.training.checks import check_trainable
-from aiida_msml.engine.training.data import make_examples, split_dataset
+from aiida_msml.engine.training.checks import check_trainable, split_dataset
+from aiida_msml.engine.training.data import make_examples
 from aiida_msml.engine.training.initial import make_card, random_layers
 from aiida_msml.engine.training.learning_curve import cross_validated_error
 from aiida_msml.engine.training.loop import fit, train
-from aiida_msml.engine.training.loss import Loss
+from aiida_msml.engine.training.loss import EnergyLoss
 from aiida_msml.engine.training.objective import Objective
 
 KINDS = ["multi-state", "single-state", "multi-output"]
@@ -79,7 +79,8 @@ def test_the_weight_gradient_matches_finite_differences(kind, shape):
     dataset = [with_gaps_in_labels(springs(WATER, 6)), springs(AMMONIA, 5, states=3)]
     card, random = make_card(dataset, settings, None), np.random.default_rng(0)
     examples = make_examples(dataset, card, 1.0)
-    objective = Objective(examples, Loss(settings.loss, examples), Backend(), partial(activations.activate, "gelu"))
+    loss = EnergyLoss(settings.loss, examples)
+    objective = Objective(examples, loss, card.states, Backend(), partial(activations.activate, "gelu"))
     networks = [random_layers(card, True, random) for _ in card.elements]
     layers = [[(m + random.normal(0, 0.2, m.shape)).astype("f4") for m in network] for network in networks]
     _, gradients = objective.value_and_gradient(layers, np.arange(11))

@@ -11,7 +11,7 @@ import numpy as np
 from aiida_msml.engine.arrays import Array, Backend, Floats
 from aiida_msml.engine.checkpoints import Checkpoints
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.records.frames import EXTRAS, Extra, Frames
+from aiida_msml.engine.records.frames import Extra, Frames
 
 
 def ignore_progress(done: int, total: int) -> None:
@@ -42,6 +42,10 @@ class Prediction:
     # The extras, for the pairs of states i < j in the order of `np.triu_indices`.
     couplings: Array | None = None  # (batch, pairs, atoms, 3): (E_j - E_i) <i|grad j> in eV/Angstrom, of any sign
     oscillator_strengths: Array | None = None  # (batch, pairs)
+    # A committee's standard deviations over its members, shaped like the values that they belong to.
+    energy_spread: Array | None = None
+    gradient_spread: Array | None = None
+    coupling_spread: Array | None = None
 
 
 class Potential(ABC):
@@ -72,7 +76,7 @@ class Potential(ABC):
         put, get = self.backend.put, self.backend.get
         wanted = np.tile(np.array(states, dtype=np.int64), (len(positions), 1))
         found = self.evaluate(put(positions), put(wanted))
-        arrays = {name: getattr(found, name) for name in ("energies", "gradients", "auxiliary_energies", *EXTRAS)}
+        arrays = {name: values for name, values in vars(found).items() if name not in ("failures", "orbitals")}
         fetched: dict[str, Any] = {name: get(values) for name, values in arrays.items() if values is not None}
         return replace(found, **fetched)
 

@@ -5,12 +5,15 @@ from pydantic import Field
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Potential, Runtime
 from aiida_msml.engine.potentials.morse import MorsePotential
+from aiida_msml.engine.records.frames import EXTRAS
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.reference import ReferenceSettings
 
 
 class ModelReferenceSettings(ReferenceSettings):
     """A trained model stands in for quantum chemistry."""
+
+    offers = frozenset(EXTRAS)  # `ModelCard.check_extras` says which one model has
 
     method: str = "model"
     """The name of the method."""

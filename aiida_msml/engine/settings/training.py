@@ -1,18 +1,35 @@
 """Settings of a learned model and of its training."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.settings.base import Settings
+from aiida_msml.engine.records.frames import EXTRAS, Extra
+from aiida_msml.engine.settings.base import Settings, merge
+
+INVERSE_DISTANCE = "inverse-distance"
+# The defaults that choosing that descriptor replaces.
+INVERSE_DISTANCE_DEFAULTS: dict[str, Any] = {"network": {"kind": "multi-output", "hidden": [128, 128, 128]}}
+# The depth, and the share of the first member's width, of the committee's further members in turn.
+MEMBER_SHAPES = ((1, 0.75), (-1, 1.25), (2, 0.625), (0, 1.125), (1, 0.875), (-1, 1.5), (0, 0.8125))
+MAX_MEMBERS = len(MEMBER_SHAPES) + 1
+MAX_WIDTH, MAX_DEPTH = 2048, 8
+
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_WIDTH)], ...], Field(min_length=1, max_length=MAX_DEPTH)]
 
 
 class DescriptorSettings(Settings):
-    """The ANI descriptor. Each set of shifts runs evenly from `first_shift` to its cutoff."""
+    """The numbers all belong to `ani`. Each of its sets of shifts runs evenly from `first_shift` to its cutoff."""
 
+    kind: Literal["ani", "inverse-distance"] = "ani"
+    """`ani` describes each atom's surroundings, with the numbers below. `inverse-distance` describes one molecule
+    as a whole, has no use for those numbers, and brings its own defaults for `network`."""
+    invariant: bool = True
+    """Give the same energies when equivalent atoms swap places. Only `inverse-distance` can do without."""
     first_shift: float = Field(0.9, ge=0)
     """Distance at which the innermost Gaussian is centred, in Angstrom."""
     radial_cutoff: float = Field(6.5, gt=0)
@@ -47,6 +64,12 @@ class DescriptorSettings(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _refuse_ordered_ani(self) -> Self:
+        if not self.invariant and self.kind != INVERSE_DISTANCE:
+            raise InputError("The ANI descriptor is always invariant: remove `invariant`, or change `kind`.")
+        return self
+
     def peaks(self) -> tuple[Floats, Floats, Floats]:
         """The radial shifts, the angular shifts and the sections' angles."""
         return (
@@ -56,20 +79,20 @@ class DescriptorSettings(Settings):
         )
 
     def length(self, n_elements: int) -> int:
-        """How many numbers describe one atom."""
+        """How many numbers describe one atom in `ani`."""
         element_pairs = n_elements * (n_elements + 1) // 2
         return n_elements * self.radial_shifts + element_pairs * self.angular_shifts * self.sections
 
 
 class NetworkSettings(Settings):
-    """One feed-forward network per element; a state's energy is the sum over atoms."""
+    """A feed-forward network for each element, whose outputs are summed over the atoms, or one for the molecule."""
 
     kind: Literal["multi-state", "single-state", "multi-output"] = "multi-state"
     """What tells states apart: their number as an input (MS-ANI), a network each, or an output each."""
-    hidden: tuple[Annotated[int, Field(ge=1, le=2048)], ...] = Field((96, 64, 64), min_length=1, max_length=8)
+    hidden: Widths = (96, 64, 64)
     """Width of each hidden layer."""
-    activation: Literal["gelu", "celu"] = "gelu"
-    """GELU in its tanh form, or CELU with alpha 0.1."""
+    activation: Literal["gelu", "celu", "leaky-softplus"] = "gelu"
+    """GELU in its tanh form, CELU with alpha 0.1, or softplus with a leak of 0.03."""
 
 
 class LossSettings(Settings):
@@ -122,14 +145,65 @@ class TrainingSettings(Settings):
     energy_unit: Literal["eV", "hartree"] = "eV"
     """Unit of the networks' outputs and of the loss during training."""
     descriptor: DescriptorSettings = DescriptorSettings()
-    """What a network sees of an atom's surroundings."""
+    """What a network sees of a geometry."""
     network: NetworkSettings = NetworkSettings()
     """The form of the networks."""
     loss: LossSettings = LossSettings()
     """What training minimises."""
     optimiser: OptimiserSettings = OptimiserSettings()
     """How training minimises it."""
+    extras: Annotated[
+        tuple[Extra, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+    ] = ()
+    """What to learn beside energies and forces: `couplings`, `oscillator_strengths`, or both. Each has networks of
+    its own, which train afterwards for up to `steps` steps more."""
+    extras_hidden: Widths = (96, 96)
+    """Width of each hidden layer of those networks."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_descriptors_defaults(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            descriptor = data.get("descriptor")
+            kind = descriptor.get("kind") if isinstance(descriptor, Mapping) else getattr(descriptor, "kind", None)
+            if kind == INVERSE_DISTANCE:
+                return merge(INVERSE_DISTANCE_DEFAULTS, data)
+        return data
+
+    @field_validator("extras")
+    @classmethod
+    def _order_extras(cls, extras: tuple[Extra, ...]) -> tuple[Extra, ...]:
+        return tuple(name for name in EXTRAS if name in extras)
+
+    def changed(self, **changes: Any) -> Self:
+        """With another kind of descriptor, whatever was at the old kind's default takes the new kind's."""
+        defaults = self.parse({"descriptor": {"kind": self.descriptor.kind}}).resolved()
+        chosen = merge(_differences(self.resolved(), defaults), {"descriptor": {"kind": self.descriptor.kind}})
+        return self.parse(merge(chosen, changes))
 
     def energy_only(self) -> Self:
         """The auxiliary model's settings: no forces, half the steps, and initial weights of its own."""
-        return self.changed(loss={"force": 0.0}, steps=(self.steps + 1) // 2, seed=self.seed + 1)
+        return self.changed(loss={"force": 0.0}, steps=(self.steps + 1) // 2, seed=self.seed + 1, extras=())
+
+    def committee_member(self, index: int) -> Self:
+        """Member 0 is these settings. Each other has a seed and a shape of its own, and a similar cost."""
+        if not 0 <= index < MAX_MEMBERS:
+            raise InputError(f"A committee has at most {MAX_MEMBERS} members: ask for fewer.")
+        if index == 0:
+            return self
+        deeper, share = MEMBER_SHAPES[index - 1]
+
+        def reshaped(hidden: tuple[int, ...]) -> list[int]:
+            depth = min(max(len(hidden) + deeper, min(len(hidden), 2)), MAX_DEPTH)
+            return [min(max(round(share * width), 1), MAX_WIDTH) for width in (*hidden, *hidden[-1:] * deeper)[:depth]]
+
+        network, extras_hidden = {"hidden": reshaped(self.network.hidden)}, reshaped(self.extras_hidden)
+        return self.changed(seed=self.seed + index, network=network, extras_hidden=extras_hidden)
+
+
+def _differences(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: _differences(value, defaults[name]) if isinstance(value, Mapping) else value
+        for name, value in values.items()
+        if value != defaults[name]
+    }

@@ -1,12 +1,17 @@
 """What makes a dataset trainable. Light enough to run before submission."""
 
+from itertools import combinations
+
 import numpy as np
 
 from aiida_msml.engine.arrays import Bools
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.records.frames import Frames
+from aiida_msml.engine.phases import MAX_COUPLED_STATES
+from aiida_msml.engine.records.distance_terms import MAX_DISTANCE_ATOMS
+from aiida_msml.engine.records.frames import Extra, Frames
 from aiida_msml.engine.records.model import ModelCard
-from aiida_msml.engine.settings.training import TrainingSettings
+from aiida_msml.engine.settings.training import INVERSE_DISTANCE, TrainingSettings
+from aiida_msml.engine.training.symmetry import find_symmetry
 
 MIN_FRAMES_PER_SIDE = 2
 
@@ -27,6 +32,20 @@ def labelled_states(block: Frames) -> int:
     return int(np.flatnonzero(_has_label(block).any(axis=0))[-1]) + 1
 
 
+def split_dataset(dataset: list[Frames], fraction: float) -> tuple[list[Frames], list[Frames]]:
+    """Training and validation frames. The lowest hashes are held out, so new frames move no old one.
+
+    Only in a dataset too small to fill both sides that way does the boundary shift.
+    """
+    keys = [block.keys() for block in dataset]
+    distinct = np.unique(np.concatenate(keys))
+    held_out = int(np.count_nonzero(distinct / 2.0**64 < fraction))
+    boundary = distinct[min(max(held_out, MIN_FRAMES_PER_SIDE), len(distinct) - MIN_FRAMES_PER_SIDE)]
+    training = [block[own >= boundary] for block, own in zip(dataset, keys, strict=True)]
+    validation = [block[own < boundary] for block, own in zip(dataset, keys, strict=True)]
+    return [block for block in training if len(block)], [block for block in validation if len(block)]
+
+
 def check_trainable(dataset: list[Frames], settings: TrainingSettings, start: ModelCard | None) -> None:
     """Raise an InputError if `train` could not work on these inputs."""
     labelled = labelled_frames(dataset)
@@ -42,6 +61,53 @@ def check_trainable(dataset: list[Frames], settings: TrainingSettings, start: Mo
         _check_system(formula, [block for block in labelled if block.molecule.formula == formula])
     if start is not None:
         _check_start(labelled, settings, start)
+    elif settings.descriptor.kind == INVERSE_DISTANCE:
+        _check_one_molecule(labelled, settings.descriptor.invariant)
+    for extra in settings.extras:
+        _check_extra(labelled, extra, settings.validation_fraction)
+
+
+def _check_one_molecule(dataset: list[Frames], invariant: bool) -> None:
+    molecule = dataset[0].molecule
+    for block in dataset:
+        if block.molecule.numbers != molecule.numbers:
+            raise InputError(
+                "An inverse-distance model serves one molecule in one atom order, but the dataset has "
+                f"{' '.join(molecule.symbols)} and {' '.join(block.molecule.symbols)}: keep one, or use `ani`."
+            )
+    if molecule.n_atoms > MAX_DISTANCE_ATOMS:
+        raise InputError(
+            f"An inverse-distance model takes up to {MAX_DISTANCE_ATOMS} atoms, not {molecule.n_atoms}: use `ani`."
+        )
+    if invariant:
+        find_symmetry(molecule, np.concatenate([block.positions for block in dataset]))
+
+
+def _check_extra(dataset: list[Frames], extra: Extra, validation_fraction: float) -> None:
+    """Every pair of states that the model will answer for must have been learned."""
+    states, name = max(map(labelled_states, dataset)), extra.replace("_", " ")
+    if extra == "couplings" and states > MAX_COUPLED_STATES:
+        raise InputError(f"Couplings are learned for up to {MAX_COUPLED_STATES} states, not {states}: use fewer.")
+    training, validation = (_labelled_pairs(side, extra) for side in split_dataset(dataset, validation_fraction))
+    if states < 2 or not training | validation:
+        raise InputError(f"The dataset has no {name}: label them, or remove `{extra}` from `extras`.")
+    if missing := sorted(set(combinations(range(states), 2)) - training):
+        raise InputError(
+            f"No training frame has {name} between states {missing[0][0]} and {missing[0][1]}: "
+            f"label them, or remove `{extra}` from `extras`."
+        )
+    if not validation:
+        raise InputError(f"No held-out frame has {name}: label more frames, or raise `validation_fraction`.")
+
+
+def _labelled_pairs(dataset: list[Frames], extra: Extra) -> set[tuple[int, int]]:
+    return {
+        pair
+        for block in dataset
+        if (labels := getattr(block, extra)) is not None
+        for index, pair in enumerate(combinations(range(block.n_states), 2))
+        if np.isfinite(labels[:, index]).any()
+    }
 
 
 def _check_system(formula: str, blocks: list[Frames]) -> None:
@@ -64,13 +130,18 @@ def _check_system(formula: str, blocks: list[Frames]) -> None:
 
 def _check_start(dataset: list[Frames], settings: TrainingSettings, start: ModelCard) -> None:
     for block in dataset:
-        start.check_elements(block.molecule)
+        start.check_atoms(block.molecule)
+    if start.distances:
+        start.check_bonds(dataset[0].molecule, np.concatenate([block.positions for block in dataset]))
     differences = [
         f"`{group}.{name}` to {value}"
         for group in ("network", "descriptor")
         for name, value in getattr(start, group).resolved().items()
         if getattr(settings, group).resolved()[name] != value
     ]
+    network = start.extras_network if set(start.extras) & set(settings.extras) else None
+    if network and network.hidden != settings.extras_hidden:
+        differences.append(f"`extras_hidden` to {list(network.hidden)}")
     if differences:
         raise InputError(
             f"The starting model has another form than the training settings: set {', '.join(differences)}, "

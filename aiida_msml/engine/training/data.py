@@ -1,46 +1,39 @@
-"""A dataset as training wants it: split, grouped by formula, and described once."""
+"""A dataset as training wants it: grouped by formula, and described once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.potentials.learned.descriptor import Descriptor, sort_by_element
-from aiida_msml.engine.records.frames import Frames
+from aiida_msml.engine.arrays import Floats, Ints
+from aiida_msml.engine.phases import count_pairs, pairs_among
+from aiida_msml.engine.potentials.learned.descriptor import Descriptor, make_descriptor, sort_by_element
+from aiida_msml.engine.records.frames import Extra, Frames
 from aiida_msml.engine.records.model import ModelCard
-from aiida_msml.engine.training.checks import MIN_FRAMES_PER_SIDE
-
-
-def split_dataset(dataset: list[Frames], fraction: float) -> tuple[list[Frames], list[Frames]]:
-    """Training and validation frames. The lowest hashes are held out, so new frames move no old one.
-
-    Only in a dataset too small to fill both sides that way does the boundary shift.
-    """
-    keys = [block.keys() for block in dataset]
-    distinct = np.unique(np.concatenate(keys))
-    held_out = int(np.count_nonzero(distinct / 2.0**64 < fraction))
-    boundary = distinct[min(max(held_out, MIN_FRAMES_PER_SIDE), len(distinct) - MIN_FRAMES_PER_SIDE)]
-    training = [block[own >= boundary] for block, own in zip(dataset, keys, strict=True)]
-    validation = [block[own < boundary] for block, own in zip(dataset, keys, strict=True)]
-    return [block for block in training if len(block)], [block for block in validation if len(block)]
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """The frames of one formula, with atoms sorted by element. Missing labels and states are NaN."""
+    """The frames of one formula, in one atom order. Missing labels and states are NaN."""
 
     descriptor: Descriptor
     positions: Floats  # (frames, atoms, 3)
-    descriptors: Floats  # (atoms, frames, length)
+    descriptors: Floats  # (sites, frames, length)
     energies: Floats  # (frames, states), less the model's offset
     gradients: Floats  # (frames, states, atoms, 3)
+    extras: dict[Extra, Floats]  # those that the model learns, for all its pairs of states
 
     def __len__(self) -> int:
         return len(self.positions)
 
+    def having(self, extra: Extra) -> "Examples":
+        """Only the frames with a label of that kind."""
+        rows = np.flatnonzero(np.isfinite(self.extras[extra]).reshape(len(self), -1).any(axis=1))
+        arrays = {name: getattr(self, name)[rows] for name in ("positions", "energies", "gradients")}
+        return replace(self, **arrays, descriptors=self.descriptors[:, rows], extras={extra: self.extras[extra][rows]})
+
 
 def make_examples(dataset: list[Frames], card: ModelCard, unit: float) -> list[Examples]:
-    """Labels are given in `unit` (eV)."""
+    """Energies, gradients and couplings are given in `unit` (eV)."""
     by_formula: dict[str, list[Frames]] = {}
     for block in dataset:
         by_formula.setdefault(block.molecule.formula, []).append(block)
@@ -51,13 +44,23 @@ def _examples(blocks: list[Frames], card: ModelCard, unit: float) -> Examples:
     molecule = blocks[0].molecule
     parts = []
     for block in blocks:
-        atoms, _ = sort_by_element(card, block.molecule.symbols)
+        atoms = np.arange(molecule.n_atoms) if card.distances else sort_by_element(card, block.molecule.symbols)[0]
         labels = (_with_states(values, card.states) for values in (block.energies, block.forces[:, :, atoms]))
-        parts.append((block.positions[:, atoms], *labels))
-    positions, energies, forces = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    descriptor = Descriptor(card, sorted(molecule.symbols, key=card.elements.index))
-    shifted = energies - card.offset_for(molecule)
-    return Examples(descriptor, positions, descriptor.describe(positions), shifted / unit, -forces / unit)
+        paired = (_with_pairs(block, extra, card.states, atoms, unit) for extra in card.extras)
+        parts.append((block.positions[:, atoms], *labels, *paired))
+    positions, energies, forces, *extras = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    descriptor = make_descriptor(card, sorted(molecule.symbols, key=card.elements.index))
+    shifted, by_name = energies - card.offset_for(molecule), dict(zip(card.extras, extras, strict=True))
+    return Examples(descriptor, positions, descriptor.describe(positions), shifted / unit, -forces / unit, by_name)
+
+
+def _with_pairs(block: Frames, extra: Extra, states: int, atoms: Ints, unit: float) -> Floats:
+    vectors = extra == "couplings"
+    padded = np.full((len(block), count_pairs(states), *((len(atoms), 3) if vectors else ())), np.nan)
+    if (labels := getattr(block, extra)) is not None:
+        padded[:, pairs_among(block.n_states, states)] = labels[:, pairs_among(states, block.n_states)]
+    padded[np.isinf(padded)] = np.nan
+    return padded[:, :, atoms] / unit if vectors else padded
 
 
 def _with_states(labels: Floats, states: int) -> Floats:
@@ -67,9 +70,9 @@ def _with_states(labels: Floats, states: int) -> Floats:
 
 
 def descriptor_means(examples: list[Examples], card: ModelCard) -> Floats:
-    """(elements, length); zero for an element without atoms."""
-    sums = np.zeros((len(card.elements), card.descriptor.length(len(card.elements))))
-    counts = np.zeros((len(card.elements), 1))
+    """(networks, length); zero for an element without atoms."""
+    sums = np.zeros((len(card.network_names), card.descriptor_length))
+    counts = np.zeros((len(sums), 1))
     for group in examples:
         for element, span in group.descriptor.spans.items():
             sums[element] += group.descriptors[span].sum(axis=(0, 1), dtype=np.float64)

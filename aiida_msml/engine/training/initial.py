@@ -4,10 +4,12 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.potentials.learned.cpu_potential import CpuPotential
+from aiida_msml.engine.records.distance_terms import DistanceTerms, find_bonds
 from aiida_msml.engine.records.frames import Frames
-from aiida_msml.engine.records.model import Model, ModelCard, System
-from aiida_msml.engine.settings.training import TrainingSettings
+from aiida_msml.engine.records.model import Model, ModelCard, Quantity, System
+from aiida_msml.engine.settings.training import INVERSE_DISTANCE, TrainingSettings
 from aiida_msml.engine.training.checks import labelled_states
+from aiida_msml.engine.training.symmetry import distance_terms
 
 # Spreads of the first layer's weights, chosen so that centred descriptors and the state number each move
 # its sums by a good part of the activation's bend.
@@ -42,6 +44,7 @@ def make_card(dataset: list[Frames], settings: TrainingSettings, start: Model | 
         )
         for blocks, offset in zip(groups, offsets, strict=True)
     ]
+    extras_network = settings.network.changed(kind="multi-output", hidden=settings.extras_hidden)
     return ModelCard(
         elements=elements,
         states=max(system.states for system in systems),
@@ -49,7 +52,21 @@ def make_card(dataset: list[Frames], settings: TrainingSettings, start: Model | 
         network=settings.network,
         self_energies=self_energies,
         systems=systems,
+        extras=list(settings.extras),
+        extras_network=extras_network if settings.extras else None,
+        distances=_distances(dataset, settings, start),
     )
+
+
+def _distances(dataset: list[Frames], settings: TrainingSettings, start: Model | None) -> DistanceTerms | None:
+    """A warm start keeps its terms, and with them its function, but may come to know more bonds."""
+    if settings.descriptor.kind != INVERSE_DISTANCE:
+        return None
+    positions = np.concatenate([block.positions for block in dataset])
+    if start and (terms := start.card.distances):
+        bonded = np.flatnonzero(find_bonds(dataset[0].molecule, positions).any(axis=0)).tolist()
+        return terms.model_copy(update={"bonded": sorted({*terms.bonded, *bonded})})
+    return distance_terms(dataset[0].molecule, positions, settings.descriptor.invariant)
 
 
 def _mean(arrays: list[Floats]) -> float:
@@ -73,16 +90,18 @@ def _warm_offset(blocks: list[Frames], start: Model) -> float:
     return _mean(residuals)
 
 
-def random_layers(card: ModelCard, standardise: bool, random: np.random.Generator) -> list[Floats]:
-    """One element's matrices: either scaled for centred inputs, or uniform as in the paper's program."""
-    shapes = card.layer_shapes()
+def random_layers(
+    card: ModelCard, standardise: bool, random: np.random.Generator, quantity: Quantity = "energies"
+) -> list[Floats]:
+    """One network's matrices: either scaled for centred inputs, or uniform as in the paper's program."""
+    shapes = card.layer_shapes(quantity)
     if not standardise:
         return [random.uniform(-1, 1, shape) / np.sqrt(shape[1] - 1) for shape in shapes]
     layers: list[Floats] = [random.standard_normal(shape) for shape in shapes]
     for depth, matrix in enumerate(layers):
         matrix *= 1 / np.sqrt(matrix.shape[1]) if depth else DESCRIPTOR_SPREAD
         matrix[:, -1] = 0
-    if card.network.kind == "multi-state":
+    if card.network_for(quantity).kind == "multi-state":
         layers[0][:, -2] *= STATE_SPREAD / DESCRIPTOR_SPREAD
         layers[0][:, -1] = -layers[0][:, -2] * (card.states - 1) / 2
     layers[-1] *= OUTPUT_SHRINK

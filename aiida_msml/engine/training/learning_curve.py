@@ -18,7 +18,7 @@ def cross_validated_error(frames: Frames, settings: TrainingSettings, runtime: R
     ground = ground[np.flatnonzero(np.isfinite(ground.energies))]
     if len(ground) < folds:
         raise InputError(f"{folds}-fold cross-validation needs {folds} ground-state energies: add frames.")
-    settings = settings.changed(loss={"force": 0.0})
+    settings = settings.changed(loss={"force": 0.0}, extras=())
     fold_of = np.random.default_rng(settings.seed).permutation(len(ground)) % folds
     journal = f"folds-{len(frames)}"
     errors = [entry["errors"] for entry in runtime.checkpoints.replay(journal)]

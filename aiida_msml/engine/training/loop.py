@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from aiida_msml.engine.arrays import Array, Backend, Floats, Ints
+from aiida_msml.engine.arrays import Array, Backend, Ints
 from aiida_msml.engine.checkpoints import State, pack, unpack
 from aiida_msml.engine.errors import DivergedError
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import activations
 from aiida_msml.engine.potentials.learned.network import Activation
-from aiida_msml.engine.records.frames import Frames
-from aiida_msml.engine.records.model import Model, read_model, write_model
+from aiida_msml.engine.records.frames import EXTRAS, Extra, Frames
+from aiida_msml.engine.records.model import Model, ModelCard, Quantity, Weights, read_model, write_model
 from aiida_msml.engine.settings.training import TrainingSettings
-from aiida_msml.engine.training.checks import check_trainable, labelled_frames
-from aiida_msml.engine.training.data import centre, descriptor_means, make_examples, split_dataset
+from aiida_msml.engine.training.checks import check_trainable, labelled_frames, split_dataset
+from aiida_msml.engine.training.data import Examples, centre, descriptor_means, make_examples
 from aiida_msml.engine.training.initial import make_card, random_layers, reexpress
-from aiida_msml.engine.training.loss import Loss
+from aiida_msml.engine.training.loss import LOSSES
 from aiida_msml.engine.training.objective import Layers, Objective
 from aiida_msml.engine.training.optimiser import Optimiser
 from aiida_msml.engine.training.schedules import Schedule, make_schedule
@@ -37,12 +37,21 @@ DIVERGENCE_FACTOR = 1e6
 
 
 @dataclass(frozen=True)
-class TrainingResult:
-    model: Model
-    validation: list[Frames]  # the held-out frames, with their reference labels
+class Descent:
+    """How the training of one quantity's networks went."""
+
     steps: int
     stopped_by: str  # the setting that ended it: "steps" or "final_rate"; or "validation"
     history: list[dict[str, float]]  # step, rate, training_loss and validation_loss
+
+
+@dataclass(frozen=True)
+class TrainingResult(Descent):
+    """As a `Descent`, it is that of the energies."""
+
+    model: Model
+    validation: list[Frames]  # the held-out frames, with their reference labels
+    extras: dict[Extra, Descent]
 
 
 def train(
@@ -58,7 +67,6 @@ def fit(
     dataset: list[Frames], settings: TrainingSettings, runtime: Runtime, start: Model | None = None
 ) -> TrainingResult:
     check_trainable(dataset, settings, start.card if start else None)
-    backend, activation = _backend(runtime.device, settings.network.activation)
     dataset = labelled_frames(dataset)
     card = make_card(dataset, settings, start)
     unit = HARTREE if settings.energy_unit == "hartree" else 1.0
@@ -66,23 +74,60 @@ def fit(
     sides = [make_examples(frames, card, unit) for frames in (training_frames, validation_frames)]
     means = descriptor_means(sides[0], card) * settings.standardise
     centre([*sides[0], *sides[1]], means)
-    training, validation = (Objective(side, Loss(settings.loss, side), backend, activation) for side in sides)
+    quantities: list[Quantity] = ["energies", *card.extras]
+    layers, descents = {}, {}
+    for turn, quantity in enumerate(quantities):
+        factor = 1.0 if quantity == "oscillator_strengths" else unit
+        # An extra's random numbers are its own, so that it does not matter what else is learned.
+        random = np.random.default_rng([settings.seed, EXTRAS.index(quantity) + 1] if turn else settings.seed)
+        if warm := _warm_layers(start, card, quantity):
+            first = [reexpress(network, mean, 1 / factor) for network, mean in zip(warm, means, strict=True)]
+        else:
+            first = [random_layers(card, settings.standardise, random, quantity) for _ in means]
+        own_runtime = replace(runtime, progress=partial(_progress, runtime, turn, len(quantities)))
+        final, descents[quantity] = _learn(quantity, first, sides, card, random, settings, own_runtime)
+        layers[quantity] = [reexpress(network, -mean, factor) for network, mean in zip(final, means, strict=True)]
+    model = Model(card, layers["energies"], {extra: layers[extra] for extra in card.extras})
+    extras = {extra: descents[extra] for extra in card.extras}
+    return TrainingResult(**vars(descents["energies"]), model=model, validation=validation_frames, extras=extras)
 
-    random = np.random.default_rng(settings.seed)
-    if start is None:
-        first = [random_layers(card, settings.standardise, random) for _ in card.elements]
-    else:
-        first = [reexpress(network, mean, 1 / unit) for network, mean in zip(start.layers, means, strict=True)]
+
+def _progress(runtime: Runtime, turn: int, turns: int, done: int, total: int) -> None:
+    runtime.progress(turn * total + done, turns * total)
+
+
+def _warm_layers(start: Model | None, card: ModelCard, quantity: Quantity) -> Weights | None:
+    """An extra that the starting model lacks, or has for other states, starts from random weights."""
+    if start and (quantity == "energies" or (quantity in start.card.extras and start.card.states == card.states)):
+        return start.layers_for(quantity)
+    return None
+
+
+def _learn(
+    quantity: Quantity,
+    first: Weights,
+    sides: list[list[Examples]],
+    card: ModelCard,
+    random: np.random.Generator,
+    settings: TrainingSettings,
+    runtime: Runtime,
+) -> tuple[Weights, Descent]:
+    backend, activation = _backend(runtime.device, settings.network.activation)
+    if quantity != "energies":
+        sides = [[own for group in side if len(own := group.having(quantity))] for side in sides]
+    training, validation = (
+        Objective(side, LOSSES[quantity](settings.loss, side), card.outputs_for(quantity), backend, activation)
+        for side in sides
+    )
     layers = [[backend.put(matrix.astype(np.float32)) for matrix in network] for network in first]
     schedule = make_schedule(settings, training.n_frames)
     batches = _batches(training.n_frames, settings.batch_size, random)
+    name = CHECKPOINT if quantity == "energies" else f"{CHECKPOINT}-{quantity}"
     # Overflow is not warned of, because the loss reports it.
     with threadpool_limits(runtime.cores), np.errstate(all="ignore"):
-        final, history = _descend(layers, training, validation, batches, schedule, settings, runtime, backend)
-
-    model = Model(card, [reexpress(network, -mean, unit) for network, mean in zip(final, means, strict=True)])
+        final, history = _descend(name, layers, training, validation, batches, schedule, settings, runtime, backend)
     thinned = history[:: -math.ceil(len(history) / HISTORY_LENGTH)][::-1]
-    return TrainingResult(model, validation_frames, schedule.last_step, schedule.stopped_by, thinned)
+    return final, Descent(schedule.last_step, schedule.stopped_by, thinned)
 
 
 def _backend(device: str, activation: str) -> tuple[Backend, Activation]:
@@ -105,6 +150,7 @@ def _batches(n_frames: int, size: int, random: np.random.Generator) -> Iterator[
 
 
 def _descend(
+    checkpoint: str,
     layers: Layers,
     training: Objective,
     validation: Objective,
@@ -113,7 +159,7 @@ def _descend(
     settings: TrainingSettings,
     runtime: Runtime,
     backend: Backend,
-) -> tuple[list[list[Floats]], list[dict[str, float]]]:
+) -> tuple[Weights, list[dict[str, float]]]:
     def trained(matrices: Layers) -> list[Array]:
         """A warm start may bring elements that have no frames. Their weights must not decay."""
         return [matrix for element in training.elements for matrix in matrices[element]]
@@ -123,7 +169,7 @@ def _descend(
         return pack({"loop": [layers, kept, history, recent, step], **parts}, backend)
 
     ceiling = DIVERGENCE_FACTOR * (1 + validation.value(layers))
-    saved = unpack(found, backend) if (found := runtime.checkpoints.load(CHECKPOINT)) else None
+    saved = unpack(found, backend) if (found := runtime.checkpoints.load(checkpoint)) else None
     start: Any = saved["loop"] if saved else (layers, [], [], [], 0)
     layers, kept, history, recent, step = start
     optimiser = Optimiser(trained(layers), settings.optimiser, backend.xp)
@@ -146,7 +192,9 @@ def _descend(
         if step % PROGRESS_INTERVAL == 0 or step == schedule.last_step:
             runtime.progress(step, schedule.last_step)
         if step < schedule.last_step:
-            runtime.checkpoints.offer(CHECKPOINT, state)
+            runtime.checkpoints.offer(checkpoint, state)
+        elif settings.extras:  # a job that stops during a later quantity must find this one finished
+            runtime.checkpoints.save(checkpoint, state())
     return [[backend.get(matrix) for matrix in network] for network in kept], history
 
 

@@ -16,9 +16,11 @@ FRAMES_PER_PASS = 64  # bounds the memory, whatever the batch
 class Objective:
     """The networks run on the backend; the descriptor's Jacobian products and the loss on the CPU."""
 
-    def __init__(self, examples: list[Examples], loss: Loss, backend: Backend, activation: Activation) -> None:
+    def __init__(
+        self, examples: list[Examples], loss: Loss, outputs: int, backend: Backend, activation: Activation
+    ) -> None:
         self._examples, self._loss, self._backend, self._activation = examples, loss, backend, activation
-        self._state_numbers = backend.put(np.arange(examples[0].energies.shape[1], dtype=np.float32))
+        self._state_numbers = backend.put(np.arange(outputs, dtype=np.float32))
         self.n_frames = sum(len(group) for group in examples)
         self.elements = sorted({element for group in examples for element in group.descriptor.spans})
 
@@ -60,12 +62,12 @@ class Objective:
             return joined.reshape(states, -1, batch, *joined.shape[2:])
 
         energies = over_atoms([each.outputs for each in passes.values()]).sum(axis=1, dtype=np.float64).T
-        value, energy_slopes = self._loss.of_energies(energies, group.energies[rows])
+        value, energy_slopes = self._loss.of_outputs(energies, group, rows)
         direction = None
         if self._loss.needs_gradients:
             weights = over_atoms([each.descriptor_gradients() for each in passes.values()])
             gradients = descriptor.pull_back(positions, weights)
-            force_value, gradient_slopes = self._loss.of_gradients(gradients, group.gradients[rows])
+            force_value, gradient_slopes = self._loss.of_gradients(gradients, group, rows)
             value += force_value
             if totals is not None:
                 direction = put(descriptor.push_forward(positions, share * gradient_slopes))

@@ -1,14 +1,28 @@
 """Learned models as potentials: numba kernels on the CPU, torch and torchani on a GPU."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Potential, Runtime
+from aiida_msml.engine.potentials.learned.committee import Committee
 from aiida_msml.engine.potentials.learned.cpu_potential import CpuPotential
 from aiida_msml.engine.potentials.learned.loading import read_models
+from aiida_msml.engine.records.model import read_card
 from aiida_msml.engine.records.molecule import Molecule
 
 
-def load_potential(model: Path, molecule: Molecule, runtime: Runtime, auxiliary: Path | None = None) -> Potential:
+def load_potential(
+    model: Path, molecule: Molecule, runtime: Runtime, auxiliary: Path | None = None, committee: Sequence[Path] = ()
+) -> Potential:
+    """The second opinion, if any, is an `auxiliary` model's energies or the further members of a `committee`."""
+    if committee:
+        if auxiliary is not None:
+            raise InputError("An auxiliary model and a committee are two measures of uncertainty: give only one.")
+        first = load_potential(model, molecule, runtime)
+        for member in committee:
+            read_card(member).check(molecule, first.n_states)
+        return Committee(first, [load_potential(member, molecule, runtime) for member in committee])
     if runtime.device != "cpu":
         # Only a GPU job pays for the import of torch.
         from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential

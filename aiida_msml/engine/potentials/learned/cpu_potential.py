@@ -1,56 +1,83 @@
 """A learned model on one CPU thread, without torch."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
+from numba.extending import overload
 
 from aiida_msml.engine.arrays import Floats, Ints
-from aiida_msml.engine.potentials.base import Potential, Prediction
+from aiida_msml.engine.potentials.learned import descriptor_kernels, distance_kernels
 from aiida_msml.engine.potentials.learned.activations import ACTIVATIONS
-from aiida_msml.engine.potentials.learned.descriptor import Descriptor
-from aiida_msml.engine.potentials.learned.descriptor_kernels import describe, pull_back
-from aiida_msml.engine.potentials.learned.descriptor_terms import Constants, Workspace
+from aiida_msml.engine.potentials.learned.descriptor import Descriptor, make_descriptor
 from aiida_msml.engine.potentials.learned.lanes import LANES, aligned_zeros, kernel
+from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential
 from aiida_msml.engine.potentials.learned.network import split_layer
 from aiida_msml.engine.potentials.learned.network_kernels import BLOCK_ROWS, Networks, run_networks
-from aiida_msml.engine.records.model import Model
+from aiida_msml.engine.records.model import Model, Quantity
 from aiida_msml.engine.records.molecule import Molecule
 
 
-class CpuPotential(Potential):
+class CpuPotential(ModelPotential):
     """An instance serves one thread. A geometry's result does not depend on the rest of its batch."""
 
-    def __init__(self, model: Model, molecule: Molecule, auxiliary: Model | None = None) -> None:
-        self.n_states = model.card.states_for(molecule)
-        self._descriptor = Descriptor(model.card, molecule.symbols)
-        models = [model] if auxiliary is None else [model, auxiliary]
-        self._offsets = np.array([each.card.offset_for(molecule) for each in models])
-        self._networks = [_pack(each, self._descriptor, self.n_states) for each in models]
-        self._shape = (molecule.n_atoms, 3)
-        self._descriptors = aligned_zeros(molecule.n_atoms, LANES, self._descriptor.length)
+    def _evaluator(self, models: Sequence[Model], quantity: Quantity, outputs: int, offsets: list[float]) -> Evaluator:
+        return _CpuEvaluator(models, self._molecule, quantity, outputs, offsets)
+
+
+class _CpuEvaluator:
+    def __init__(
+        self, models: Sequence[Model], molecule: Molecule, quantity: Quantity, outputs: int, offsets: list[float]
+    ) -> None:
+        self._descriptor = descriptor = make_descriptor(models[0].card, molecule.symbols)
+        networks = [_pack(each, quantity, descriptor, outputs) for each in models]
+        self._model = descriptor.constants, networks[0], networks[-1], np.array(offsets)
+        self._models, self._outputs, self._shape = len(models), outputs, (molecule.n_atoms, 3)
+        self._descriptors = aligned_zeros(descriptor.sites, descriptor.chunk, descriptor.length)
         self._weights = aligned_zeros(0, *self._descriptors.shape)
 
-    def evaluate(self, positions: Floats, gradient_states: Ints) -> Prediction:
-        positions = np.ascontiguousarray(positions, np.float64)
-        wanted = np.ascontiguousarray(gradient_states, np.int64)
+    def __call__(self, positions: Floats, wanted: Ints) -> tuple[Floats, Floats]:
+        positions, wanted = np.ascontiguousarray(positions, np.float64), np.ascontiguousarray(wanted, np.int64)
         batch, sets = wanted.shape
         if positions.shape != (batch, *self._shape):
             raise ValueError(f"Expected positions of shape {(batch, *self._shape)}, not {positions.shape}.")
         if sets > len(self._weights):
             self._weights = aligned_zeros(sets, *self._descriptors.shape)
-        energies = np.empty((len(self._networks), batch, self.n_states))
-        gradients = np.empty((batch, sets, *self._shape))
+        outputs, gradients = np.empty((self._models, batch, self._outputs)), np.empty((batch, sets, *self._shape))
         scratch = self._descriptor.workspace(sets), self._descriptors, self._weights
-        model = self._descriptor.constants, self._networks[0], self._networks[-1], self._offsets
-        _evaluate(*model, *scratch, positions, wanted, energies, gradients)
-        return Prediction(energies[0], gradients, energies[1] if len(energies) > 1 else None)
+        _evaluate(*self._model, *scratch, positions, wanted, outputs, gradients)
+        return outputs, gradients
+
+
+def _of_either_descriptor(name: str) -> Callable[..., None]:
+    """A function for kernels, which numba resolves to one descriptor's kernel by the type of the constants."""
+
+    def placeholder(constants: Any, *arguments: Any) -> None:
+        raise TypeError("Only kernels can call this.")
+
+    @overload(placeholder)
+    def resolve(constants: Any, *arguments: Any) -> Callable[..., None]:
+        is_table = constants.instance_class is distance_kernels.Table
+        chosen = getattr(distance_kernels if is_table else descriptor_kernels, name)
+
+        def call(constants: Any, *arguments: Any) -> None:
+            chosen(constants, *arguments)
+
+        return call
+
+    return placeholder
+
+
+describe, pull_back = map(_of_either_descriptor, ("describe", "pull_back"))
 
 
 @kernel
 def _evaluate(
-    constants: Constants,
+    constants: Any,
     main: Networks,
     auxiliary: Networks,
     offsets: Floats,
-    work: Workspace,
+    work: Any,
     descriptors: Floats,
     weights: Floats,
     positions: Floats,
@@ -63,9 +90,10 @@ def _evaluate(
             raise ValueError("A gradient was asked of a state that the model does not have.")
     for index in range(len(offsets)):
         energies[index].fill(offsets[index])
-    no_gradients = np.empty((LANES, 0), np.int64)
-    for start in range(0, len(positions), LANES):
-        end = start + LANES
+    chunk = descriptors.shape[1]
+    no_gradients = np.empty((chunk, 0), np.int64)
+    for start in range(0, len(positions), chunk):
+        end = start + chunk
         describe(constants, work, positions[start:end], descriptors)
         run_networks(main, descriptors, wanted[start:end], energies[0, start:end], weights)
         if len(offsets) > 1:
@@ -91,9 +119,10 @@ def _panels(matrix: Floats) -> Floats:
     return matrix.reshape(len(matrix), -1, LANES).swapaxes(0, 1)
 
 
-def _pack(model: Model, descriptor: Descriptor, n_states: int) -> Networks:
+def _pack(model: Model, quantity: Quantity, descriptor: Descriptor, n_states: int) -> Networks:
     """Lay the weights out in the order in which the kernels read them. States share what is equal."""
-    sizes = [descriptor.length, *model.card.network.hidden]
+    network = model.card.network_for(quantity)
+    sizes = [descriptor.length, *network.hidden]
     widths = [size + -size % LANES for size in sizes]
     places: dict[bytes, int] = {}
     length = 0
@@ -114,19 +143,19 @@ def _pack(model: Model, descriptor: Descriptor, n_states: int) -> Networks:
 
     starts = np.empty((len(descriptor.spans), n_states, len(sizes), 3), np.int64)
     for present, element in enumerate(descriptor.spans):
-        for depth, matrix in enumerate(model.layers[element]):
+        for depth, matrix in enumerate(model.layers_for(quantity)[element]):
             weights, biases = split_layer(matrix, sizes[depth], np.arange(n_states, dtype=np.float32))
-            for state in range(n_states):
-                variant = weights[state % len(weights)], biases[state % len(biases)]
-                starts[present, state, depth] = place_layer(depth, *variant)
+            for state in range(min(len(biases), n_states)):
+                starts[present, state:, depth] = place_layer(depth, weights[state % len(weights)], biases[state])
     values = aligned_zeros(length)
     values[:] = np.frombuffer(b"".join(places), np.float32)
     # An odd number of cache lines per row keeps a column's entries from competing for one cache set.
     rows = BLOCK_ROWS, max(widths) | 16
     return Networks(
-        activation=ACTIVATIONS.index(model.card.network.activation),
+        activation=ACTIVATIONS.index(network.activation),
         widths=np.array(widths),
-        shares_first_product=len(model.layers[0][0]) == 1,
+        shares_first_product=network.kind != "single-state",
+        shares_hidden_layers=network.kind == "multi-output",
         spans=np.array([(span.start, span.stop) for span in descriptor.spans.values()]),
         starts=starts,
         values=values,
@@ -135,5 +164,5 @@ def _pack(model: Model, descriptor: Descriptor, n_states: int) -> Networks:
         signals=aligned_zeros(*rows),
         slopes=aligned_zeros(len(sizes) - 1, *rows),
         owners=np.zeros((BLOCK_ROWS, 2), np.int64),
-        chosen=np.zeros(BLOCK_ROWS, np.int64),
+        chosen=np.zeros((BLOCK_ROWS, 3), np.int64),
     )

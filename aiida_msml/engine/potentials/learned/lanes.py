@@ -29,7 +29,8 @@ Lanes: TypeAlias = Any
 # Callers leave out an intrinsic's first parameter, which numba's own annotations do not allow for.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
-_SOURCES_CHECKSUM = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES_CHECKSUM = zlib.crc32(b"".join(source for source in _SOURCES if b"@kernel" in source or b"@part" in source))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 

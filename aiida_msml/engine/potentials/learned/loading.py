@@ -14,7 +14,7 @@ def read_models(model: Path, molecule: Molecule, auxiliary: Path | None) -> tupl
         return main, None
     second = read_model(auxiliary)
     second.card.check(molecule, main.card.states_for(molecule))
-    if (second.card.elements, second.card.descriptor) != (main.card.elements, main.card.descriptor):
+    if any(getattr(second.card, name) != getattr(main.card, name) for name in ("elements", "descriptor")):
         raise InputError(
             "The auxiliary model has other elements or another descriptor than the main model: "
             "train both on the same data with the same descriptor."

@@ -18,7 +18,8 @@ FORWARD, BACKWARD, BIAS = 0, 1, 2
 class Networks(NamedTuple):
     activation: int
     widths: Ints  # of the descriptor and the hidden layers, each padded to whole lanes
-    shares_first_product: bool
+    shares_first_product: bool  # among the states
+    shares_hidden_layers: bool
     spans: Ints  # (elements present, 2): each one's range among the sorted atoms
     starts: Ints  # (elements present, states, layers, 3): offsets into `values`
     values: Floats  # matrices as (outputs / LANES, inputs, LANES); biases; the output layer's vector
@@ -28,12 +29,34 @@ class Networks(NamedTuple):
     signals: Floats
     slopes: Floats  # (hidden layers, rows, width)
     owners: Ints  # (rows, 2): the atom and the geometry of each row
-    chosen: Ints  # the rows whose gradient is wanted
+    chosen: Ints  # (rows, 3): the row, the state and the slot of each gradient that is wanted
+
+
+@part
+def _multiply_one(rows: Floats, depth: int, matrix: Floats, width: int, out: Floats) -> None:
+    """One row waits for memory, not for arithmetic, so it reads four panels at once. Its sums are `_multiply`'s."""
+    last = width - LANES
+    for first in range(0, width, 4 * LANES):
+        second, third, fourth = min(first + LANES, last), min(first + 2 * LANES, last), min(first + 3 * LANES, last)
+        a = b = c = d = spread(0.0)
+        for index in range(depth):
+            value = load_one(rows, (0, index))
+            a += load(matrix, first * depth + index * LANES) * value
+            b += load(matrix, second * depth + index * LANES) * value
+            c += load(matrix, third * depth + index * LANES) * value
+            d += load(matrix, fourth * depth + index * LANES) * value
+        store(out, (0, first), a)
+        store(out, (0, second), b)
+        store(out, (0, third), c)
+        store(out, (0, fourth), d)
 
 
 @part
 def _multiply(rows: Floats, count: int, depth: int, matrix: Floats, width: int, out: Floats) -> None:
     """out[:count, :width] = rows[:count, :depth] @ matrix, with `count` rounded up to whole tiles."""
+    if count == 1:
+        _multiply_one(rows, depth, matrix, width, out)
+        return
     for column in range(0, width, LANES):
         for row in range(0, count, TILE_ROWS):
             a = b = c = d = e = f = spread(0.0)
@@ -54,8 +77,8 @@ def _multiply(rows: Floats, count: int, depth: int, matrix: Floats, width: int, 
 
 
 @part
-def _forward(nets: Networks, starts: Ints, count: int, state: int, energies: Floats) -> None:
-    """From `first_product` to one state's energies, leaving the slopes for `_backward`."""
+def _forward(nets: Networks, starts: Ints, count: int) -> None:
+    """From `first_product` to the last hidden layer's `signals`, leaving the slopes for `_backward`."""
     sums, hidden = nets.first_product, len(nets.widths) - 1
     for layer in range(hidden):
         width, bias = nets.widths[layer + 1], starts[layer, BIAS]
@@ -68,28 +91,16 @@ def _forward(nets: Networks, starts: Ints, count: int, state: int, energies: Flo
                 value, slope, _ = activate_lanes(nets.activation, z)
                 store(nets.signals, (row, column), value)
                 store(nets.slopes, (layer, row, column), slope)
+
+
+@part
+def _add_outputs(nets: Networks, starts: Ints, count: int, state: int, energies: Floats) -> None:
+    hidden = len(nets.widths) - 1
     for row in range(count):
         total = spread(0.0)
         for column in range(0, nets.widths[hidden], LANES):
             total += load(nets.signals, (row, column)) * load(nets.values, starts[hidden, FORWARD] + column)
         energies[nets.owners[row, 1], state] += add_lanes(total) + nets.values[starts[hidden, BIAS]]
-
-
-@part
-def _backward(nets: Networks, starts: Ints, count: int) -> None:
-    """Leave in `sums` the derivatives of the chosen rows' outputs by their descriptors."""
-    hidden = len(nets.widths) - 1
-    for row in range(count):
-        for column in range(0, nets.widths[hidden], LANES):
-            store(nets.sums, (row, column), load(nets.values, starts[hidden, FORWARD] + column))
-    for layer in range(hidden - 1, -1, -1):
-        width = nets.widths[layer + 1]
-        for row in range(count):
-            source = nets.chosen[row]
-            for column in range(0, width, LANES):
-                slope = load(nets.slopes, (layer, source, column))
-                store(nets.signals, (row, column), load(nets.sums, (row, column)) * slope)
-        _multiply(nets.signals, count, width, nets.values[starts[layer, BACKWARD] :], nets.widths[layer], nets.sums)
 
 
 @part
@@ -99,20 +110,41 @@ def _copy(source: Floats, target: Floats, length: int) -> None:
 
 
 @part
-def _gradients(nets: Networks, starts: Ints, count: int, state: int, wanted: Ints, out: Floats) -> None:
-    chosen = 0
+def _backward(nets: Networks, starts: Ints, count: int, out: Floats) -> None:
+    """The derivatives of the chosen outputs by their descriptors. They must share their hidden layers."""
+    hidden = len(nets.widths) - 1
     for row in range(count):
-        for slot in range(wanted.shape[1]):
-            if wanted[nets.owners[row, 1], slot] == state:
-                nets.chosen[chosen] = row
+        vector = starts[nets.chosen[row, 1], hidden, FORWARD]
+        for column in range(0, nets.widths[hidden], LANES):
+            store(nets.sums, (row, column), load(nets.values, vector + column))
+    for layer in range(hidden - 1, -1, -1):
+        width, matrix = nets.widths[layer + 1], nets.values[starts[nets.chosen[0, 1], layer, BACKWARD] :]
+        for row in range(count):
+            source = nets.chosen[row, 0]
+            for column in range(0, width, LANES):
+                slope = load(nets.slopes, (layer, source, column))
+                store(nets.signals, (row, column), load(nets.sums, (row, column)) * slope)
+        _multiply(nets.signals, count, width, matrix, nets.widths[layer], nets.sums)
+    for row in range(count):
+        source, slot = nets.chosen[row, 0], nets.chosen[row, 2]
+        _copy(nets.sums[row], out[slot, nets.owners[source, 0], nets.owners[source, 1]], out.shape[3])
+
+
+@part
+def _gradients(nets: Networks, starts: Ints, count: int, first: int, stop: int, wanted: Ints, out: Floats) -> None:
+    """Those that are wanted of the states from `first` to `stop`, a block at a time."""
+    slots, place = wanted.shape[1], 0
+    while place < count * slots:
+        chosen = 0
+        while place < count * slots and chosen < BLOCK_ROWS:
+            row, slot = divmod(place, slots)
+            state = wanted[nets.owners[row, 1], slot]
+            if first <= state < stop:
+                nets.chosen[chosen, 0], nets.chosen[chosen, 1], nets.chosen[chosen, 2] = row, state, slot
                 chosen += 1
-                break
-    _backward(nets, starts, chosen)
-    for row in range(chosen):
-        atom, geometry = nets.owners[nets.chosen[row], 0], nets.owners[nets.chosen[row], 1]
-        for slot in range(wanted.shape[1]):
-            if wanted[geometry, slot] == state:
-                _copy(nets.sums[row], out[slot, atom, geometry], out.shape[3])
+            place += 1
+        if chosen:
+            _backward(nets, starts, chosen, out)
 
 
 @kernel
@@ -122,18 +154,21 @@ def run_networks(nets: Networks, descriptors: Floats, wanted: Ints, energies: Fl
     descriptors (atoms, at least batch, length), wanted (batch, k) -> out (k, atoms, at least batch, length).
     """
     batch, length = len(energies), descriptors.shape[2]
+    together = energies.shape[1] if nets.shares_hidden_layers else 1
     for present in range(len(nets.spans)):
         end = nets.spans[present, 1] * batch
         for block in range(nets.spans[present, 0] * batch, end, BLOCK_ROWS):
             count = min(BLOCK_ROWS, end - block)
             for row in range(count):
                 nets.owners[row, 0], nets.owners[row, 1] = divmod(block + row, batch)
-            for state in range(energies.shape[1]):
-                starts = nets.starts[present, state]
-                if state == 0 or not nets.shares_first_product:
+            for first in range(0, energies.shape[1], together):
+                starts = nets.starts[present, first]
+                if first == 0 or not nets.shares_first_product:
                     for row in range(count):
                         _copy(descriptors[nets.owners[row, 0], nets.owners[row, 1]], nets.signals[row], length)
                     matrix = nets.values[starts[0, FORWARD] :]
                     _multiply(nets.signals, count, length, matrix, nets.widths[1], nets.first_product)
-                _forward(nets, starts, count, state, energies)
-                _gradients(nets, starts, count, state, wanted, out)
+                _forward(nets, starts, count)
+                for state in range(first, first + together):
+                    _add_outputs(nets, nets.starts[present, state], count, state, energies)
+                _gradients(nets, nets.starts[present], count, first, first + together, wanted, out)

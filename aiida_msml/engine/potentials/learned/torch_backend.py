@@ -4,10 +4,17 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch.nn import functional
 
 from aiida_msml.engine.arrays import Array, Backend
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.records.model import CELU_ALPHA
+from aiida_msml.engine.records.model import CELU_ALPHA, SOFTPLUS_LEAK
+
+FUNCTIONS = {
+    "celu": lambda z: functional.celu(z, CELU_ALPHA),
+    "gelu": lambda z: functional.gelu(z, approximate="tanh"),
+    "leaky-softplus": lambda z: (1 - SOFTPLUS_LEAK) * functional.softplus(z) + SOFTPLUS_LEAK * z,
+}
 
 
 class TorchBackend(Backend):
@@ -28,10 +35,9 @@ class TorchBackend(Backend):
 
 def activate(name: str, z: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Value, slope and curvature."""
-    functions = torch.nn.functional
     with torch.enable_grad():
         z = z.detach().requires_grad_()
-        value = functions.celu(z, CELU_ALPHA) if name == "celu" else functions.gelu(z, approximate="tanh")
+        value = FUNCTIONS[name](z)
         (slope,) = torch.autograd.grad(value.sum(), z, create_graph=True)
         (curvature,) = torch.autograd.grad(slope.sum(), z)
     return value.detach(), slope.detach(), curvature

@@ -1,5 +1,6 @@
-"""A learned model on a torch device, with torchani's descriptor."""
+"""A learned model on a torch device, where the ANI descriptor is torchani's."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,14 +9,16 @@ import torch
 from torch import Tensor
 from torchani.aev import AEVComputer
 
-from aiida_msml.engine.potentials.base import Potential, Prediction
-from aiida_msml.engine.potentials.learned.descriptor import element_spans, sort_by_element
+from aiida_msml.engine.potentials.learned.descriptor import AniDescriptor, make_descriptor
+from aiida_msml.engine.potentials.learned.distance_kernels import Table
 from aiida_msml.engine.potentials.learned.loading import read_models
+from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential
 from aiida_msml.engine.potentials.learned.network import NetworkPass
 from aiida_msml.engine.potentials.learned.torch_backend import TorchBackend, activate
-from aiida_msml.engine.records.model import Model, ModelCard
+from aiida_msml.engine.records.model import Model, ModelCard, Quantity
 from aiida_msml.engine.records.molecule import Molecule
 
+Describe = Callable[[Tensor], Tensor]  # positions (batch, atoms, 3) -> (sites, batch, length), float32
 ATOMS_PER_CHUNK = 1 << 14  # bounds the memory of torchani's triples, whatever the batch
 
 
@@ -35,63 +38,101 @@ def torchani_descriptor(card: ModelCard) -> AEVComputer:
     )
 
 
-class _Networks:
-    """One model's networks for one molecule, whose atoms are sorted by element."""
+def _ani(card: ModelCard, descriptor: AniDescriptor, backend: TorchBackend) -> Describe:
+    atoms, species = backend.put(descriptor.constants.atoms), backend.put(descriptor.constants.species)
+    computer = torchani_descriptor(card).to(backend.device)
 
-    def __init__(self, model: Model, molecule: Molecule, backend: TorchBackend, n_states: int) -> None:
-        self._spans = element_spans(sort_by_element(model.card, molecule.symbols)[1])
-        self._layers = [[backend.put(matrix[:n_states]) for matrix in network] for network in model.layers]
-        self._state_numbers = backend.put(np.arange(n_states, dtype=np.float32))
-        self._activation = partial(activate, model.card.network.activation)
-        self._offset = model.card.offset_for(molecule)
+    def describe(positions: Tensor) -> Tensor:
+        return computer(species.repeat(len(positions), 1), positions.float()[:, atoms].contiguous()).transpose(0, 1)
+
+    return describe
+
+
+def _inverse_distances(table: Table, images: int, backend: TorchBackend) -> Describe:
+    columns = np.repeat(np.arange(len(table.starts) - 1), np.diff(table.starts))
+    atoms, entries, owners = (backend.put(values.astype(np.int64)) for values in (table.atoms, table.entries, columns))
+    centres, factors = backend.put(table.centres), backend.put(table.factors * table.shares)
+
+    def describe(positions: Tensor) -> Tensor:
+        values = 1 / (positions[:, atoms[:, 0]] - positions[:, atoms[:, 1]]).norm(dim=2) - centres
+        products = torch.nn.functional.pad(values, (0, 1), value=1.0)[:, entries].prod(2) * factors
+        sums = products.new_zeros(len(positions), len(table.starts) - 1).index_add(1, owners, products)
+        return sums.float().unflatten(1, (images, -1)).transpose(0, 1)
+
+    return describe
+
+
+class _Networks:
+    """One model's networks for one quantity of one molecule."""
+
+    def __init__(
+        self, model: Model, quantity: Quantity, outputs: int, spans: dict[int, slice], backend: TorchBackend
+    ) -> None:
+        self._spans = spans
+        self._layers = [[backend.put(matrix[:outputs]) for matrix in network] for network in model.layers_for(quantity)]
+        self._state_numbers = backend.put(np.arange(outputs, dtype=np.float32))
+        self._activation = partial(activate, model.card.network_for(quantity).activation)
 
     def run(self, descriptors: Tensor) -> tuple[Tensor, list[NetworkPass]]:
-        """(atoms, batch, length) -> energies (batch, states), and each element's pass."""
+        """(sites, batch, length) -> the sums (batch, outputs), and each network's pass."""
         passes = [
             NetworkPass(self._layers[element], descriptors[span].flatten(0, 1), self._state_numbers, self._activation)
             for element, span in self._spans.items()
         ]
         outputs = torch.cat([each.outputs for each in passes], dim=1).unflatten(1, descriptors.shape[:2])
-        return outputs.double().sum(1).T + self._offset, passes
+        return outputs.double().sum(1).T, passes
 
 
-class TorchPotential(Potential):
-    """Takes and gives float64 tensors on its device."""
+class _TorchEvaluator:
+    def __init__(self, describe: Describe, networks: list[_Networks], outputs: int, offsets: Tensor) -> None:
+        self._describe, self._networks, self._outputs, self._offsets = describe, networks, outputs, offsets
 
-    def __init__(self, model: Path, molecule: Molecule, device: str = "cpu", auxiliary: Path | None = None) -> None:
-        self.backend = backend = TorchBackend(device)
-        main, second = read_models(model, molecule, auxiliary)
-        self.n_states = main.card.states_for(molecule)
-        self._atoms, self._species = map(backend.put, sort_by_element(main.card, molecule.symbols))
-        self._descriptor = torchani_descriptor(main.card).to(backend.device)
-        self._networks = [_Networks(each, molecule, backend, self.n_states) for each in (main, second) if each]
-
-    def evaluate(self, positions: Tensor, gradient_states: Tensor) -> Prediction:
-        energies = positions.new_empty((len(self._networks), len(positions), self.n_states))
-        gradients = positions.new_empty((*gradient_states.shape, *positions.shape[1:]))
-        size = ATOMS_PER_CHUNK // len(self._atoms)
+    def __call__(self, positions: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = positions.new_empty((len(self._networks), len(positions), self._outputs))
+        gradients = positions.new_empty((*wanted.shape, *positions.shape[1:]))
+        size = ATOMS_PER_CHUNK // positions.shape[1]
         for start in range(0, len(positions), size):
             rows = slice(start, start + size)
-            self._fill(positions[rows], gradient_states[rows], energies[:, rows], gradients[rows])
+            self._fill(positions[rows], wanted[rows], outputs[:, rows], gradients[rows])
         # An atom at NaN is in nobody's range, and so would pass for an isolated atom.
-        broken = ~positions.sum((1, 2)).isfinite()
-        energies.masked_fill_(broken[:, None], torch.nan)
+        broken = ~(positions.sum((1, 2)) + outputs[0, :, 0]).isfinite()
+        outputs.masked_fill_(broken[:, None], torch.nan)
         gradients.masked_fill_(broken[:, None, None, None], torch.nan)
-        return Prediction(energies[0], gradients, energies[1] if len(energies) > 1 else None)
+        return outputs + self._offsets[:, None, None], gradients
 
-    def _fill(self, positions: Tensor, wanted: Tensor, energies: Tensor, gradients: Tensor) -> None:
+    def _fill(self, positions: Tensor, wanted: Tensor, outputs: Tensor, gradients: Tensor) -> None:
         batch, sets = wanted.shape
         with torch.set_grad_enabled(sets > 0):
-            centred = (positions - positions.mean(1, keepdim=True)).float().requires_grad_()
-            species = self._species.repeat(batch, 1)
-            descriptors = self._descriptor(species, centred[:, self._atoms].contiguous()).transpose(0, 1)
+            centred = (positions - positions.mean(1, keepdim=True)).requires_grad_()
+            descriptors = self._describe(centred)
         values = descriptors.detach().contiguous()
-        energies[0], passes = self._networks[0].run(values)
+        outputs[0], passes = self._networks[0].run(values)
         if len(self._networks) > 1:
-            energies[1] = self._networks[1].run(values)[0]
+            outputs[1] = self._networks[1].run(values)[0]
         if sets:
             slopes = torch.cat([each.descriptor_gradients() for each in passes], dim=1).unflatten(1, (-1, batch))
             geometries = torch.arange(batch, device=positions.device)
             for slot in range(sets):
                 weights = slopes[wanted[:, slot], :, geometries].transpose(0, 1)
                 gradients[:, slot] = torch.autograd.grad(descriptors, centred, weights, retain_graph=True)[0]
+
+
+class TorchPotential(ModelPotential):
+    """Takes and gives float64 tensors on its device."""
+
+    backend: TorchBackend
+
+    def __init__(self, model: Path, molecule: Molecule, device: str = "cpu", auxiliary: Path | None = None) -> None:
+        self.backend = TorchBackend(device)
+        main, second = read_models(model, molecule, auxiliary)
+        super().__init__(main, molecule, second)
+
+    def _evaluator(self, models: Sequence[Model], quantity: Quantity, outputs: int, offsets: list[float]) -> Evaluator:
+        card, backend = models[0].card, self.backend
+        descriptor = make_descriptor(card, self._molecule.symbols)
+        if isinstance(descriptor, AniDescriptor):
+            describe = _ani(card, descriptor, backend)
+        else:
+            describe = _inverse_distances(descriptor.constants, descriptor.sites, backend)
+        networks = [_Networks(each, quantity, outputs, descriptor.spans, backend) for each in models]
+        return _TorchEvaluator(describe, networks, outputs, backend.put(np.array(offsets)))
