@@ -94,6 +94,7 @@ def resume(node: str, output: Path | None, assignments: tuple[str, ...], label: 
     from aiida_msml.cli import describe, launch
     from aiida_msml.cli.settings_text import parse_assignments
     from aiida_msml.workchains import Resources, resume_builder
+    from aiida_msml.workchains.lookup import STUDY
 
     study, overrides = describe.find_process(node), parse_assignments(assignments)
     if output:
@@ -105,7 +106,8 @@ def resume(node: str, output: Path | None, assignments: tuple[str, ...], label: 
 
     if not study.is_terminated and not overrides and not label:
         launch.wake(study)
-        return launch.await_result(study, detach, finish)
+        is_study = study.process_type == STUDY
+        return launch.await_result(study, detach, finish if is_study else describe.describe_process)
     resources = Resources.parse(overrides.pop("resources", None) or {})
     return launch.launch(resources.apply(resume_builder(study, overrides)), detach, finish, label)
 
@@ -115,15 +117,15 @@ def resume(node: str, output: Path | None, assignments: tuple[str, ...], label: 
 @click.option("--follow", "wait", is_flag=True, help="Show progress until the process ends.")
 def status(node: str | None, wait: bool) -> Result:
     """Show where a study or job stands. Without NODE, list the latest ones."""
-    from aiida_msml.cli import describe, launch
+    from aiida_msml.cli import daemon, describe, launch, progress
 
     if node is None:
         return {"processes": [describe.brief(process) for process in describe.recent_processes(RECENT)]}
     process = describe.find_process(node)
     if wait:
         if not process.is_terminated:
-            launch.ensure_daemon()
-        launch.follow(process)
+            daemon.ensure_daemon()
+        progress.follow(process)
     result = {**describe.describe_process(process), "history": describe.history(process)}
     problem = launch.failure_of(process)
     return {**result, "error": problem} if problem else result

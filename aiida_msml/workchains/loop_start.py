@@ -6,14 +6,13 @@ from aiida_msml.calculations import CheckCalculation
 from aiida_msml.calculations.datasets import joined
 from aiida_msml.calculations.inputs import as_dicts, in_order
 from aiida_msml.data_types import NormalModesData
+from aiida_msml.engine.settings.jobs import CHECK_SECONDS
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.initial_set import InitialSetWorkChain
 from aiida_msml.workchains.references import launch_label_job, launch_minimum, reference_inputs
 from aiida_msml.workchains.resources import runs_here
 from aiida_msml.workchains.steps import LABELS, Labels, finished_minima
 from aiida_msml.workchains.study_inputs import StudyInputs
-
-CHECK_SECONDS = 600
 
 
 class LoopStart(StudyInputs):

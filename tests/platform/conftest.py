@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -15,6 +14,7 @@ from aiida.manage.configuration import reset_config
 from click.testing import CliRunner
 
 from aiida_msml.cli import main
+from tests.waiting import kill_all, with_children
 
 SCRIPTS = Path(sys.executable).parent
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -45,19 +45,21 @@ def call(*arguments, succeeds=True):
     return json.loads(done.stdout)
 
 
+def stop_daemon():
+    if pid := get_daemon_client().get_daemon_pid():
+        processes = with_children(pid)
+        subprocess.run([SCRIPTS / "verdi", "daemon", "stop"], capture_output=True)
+        # A worker that is stopped in the middle of a kill can hang on.
+        kill_all(psutil.wait_procs(processes, timeout=5)[1])
+
+
 @pytest.fixture(scope="session")
 def code():
     done = subprocess.run([SCRIPTS / "msml", "setup", "--json"], capture_output=True, text=True, check=True)
     reset_config()
     load_profile()
     yield orm.load_code(json.loads(done.stdout)["uuid"])
-    daemon = psutil.Process(get_daemon_client().get_daemon_pid())
-    processes = [daemon, *daemon.children(recursive=True)]
-    subprocess.run([SCRIPTS / "verdi", "daemon", "stop"], capture_output=True)
-    # A worker that is stopped in the middle of a kill can hang on.
-    for survivor in psutil.wait_procs(processes, timeout=5)[1]:
-        with suppress(psutil.NoSuchProcess):
-            survivor.kill()
+    stop_daemon()
 
 
 @pytest.fixture(scope="session")

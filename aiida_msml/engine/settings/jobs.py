@@ -17,6 +17,8 @@ PROGRESS_FILE = "progress.txt"
 CHECKPOINT_FOLDER = "checkpoint"
 SAVED_FILE = "saved"  # is there once this job has added to the checkpoints
 
+CHECK_SECONDS = 600  # the wall time of a job that only checks a code
+
 Device = Literal["cpu", "cuda"]
 
 
