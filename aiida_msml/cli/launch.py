@@ -21,8 +21,8 @@ def launch(
     """Submit, wait unless `detach`, and give what `describe` makes of the finished process."""
     process_class: Any = builder.process_class
     process_class.check_inputs(builder)
-    _check_requests(builder)
     ensure_daemon()
+    _check_requests(builder)
     if label:
         builder["metadata"]["label"] = label
     return await_result(submit(builder), detach, describe)

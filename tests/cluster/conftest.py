@@ -8,6 +8,7 @@ import pytest
 from aiida import load_profile, orm
 from aiida.manage import get_manager
 from aiida.manage.configuration import reset_config
+from aiida.manage.configuration.settings import AiiDAConfigDir
 
 from tests.cluster.loopback import ADDRESS, HOST, Cluster, missing_packages
 from tests.platform.conftest import SCRIPTS, call, stop_daemon
@@ -21,6 +22,12 @@ def verdi(*arguments):
     done = subprocess.run([SCRIPTS / "verdi", *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def read_aiida_path():
+    get_manager().unload_profile()
+    AiiDAConfigDir.set()
+    reset_config()
 
 
 def msml(*arguments, **options):
@@ -42,18 +49,22 @@ def cluster():
             yield cluster
         finally:
             cluster.stop()
+    read_aiida_path()
 
 
 @pytest.fixture(scope="package")
 def registered(cluster):
     """What `msml setup` said of the cluster's code."""
-    database = ["--use-postgres", "--postgres-hostname", ADDRESS, "--postgres-port", cluster.database_port]
-    verdi("presto", "-p", PROFILE, "--use-zeromq", *database, "--postgres-username=postgres", "--non-interactive")
+    database = {"hostname": ADDRESS, "port": cluster.database_port, "name": "postgres", "username": "postgres"}
+    verdi(
+        *("profile", "setup", "core.psql_dos", "--non-interactive", "--profile-name", PROFILE, "--broker=core.zeromq"),
+        *("--email=aiida@localhost", "--database-password=none", f"--repository-uri=file://{cluster.folder}/files"),
+        *(f"--database-{name}={value}" for name, value in database.items()),
+    )
     # Two attempts, so that a short absence of the cluster pauses jobs as one of hours would.
     for option, value in (("transport.task_retry_initial_interval", 2), ("transport.task_maximum_attempts", 2)):
         verdi("config", "set", option, value)
-    get_manager().unload_profile()
-    reset_config()
+    read_aiida_path()
     load_profile(PROFILE)
     where = ["--computer", COMPUTER, "--host", HOST, "--workdir", cluster.folder / 'Jo\'s "scratch" $HOME', "--poll", 1]
     try:
@@ -61,7 +72,6 @@ def registered(cluster):
     finally:
         stop_daemon()
         get_manager().unload_profile()
-        reset_config()
 
 
 @pytest.fixture(scope="package")

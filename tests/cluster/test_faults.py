@@ -23,7 +23,7 @@ from aiida_msml.workchains import LabelWorkChain, Resources, StudyWorkChain
 from aiida_msml.workchains.lookup import family_of
 from tests.cluster.conftest import msml, verdi
 from tests.engine.molecules import water_modes
-from tests.platform.conftest import SCRIPTS
+from tests.platform.conftest import SCRIPTS, jobs_of
 from tests.waiting import kill_all, until, with_children
 
 WATER = "3\n\nO 0 0 0\nH 0.6 0.76 0\nH 0.6 -0.76 0\n"
@@ -56,10 +56,6 @@ builder.labelling.options["append_text"] = {after_labels!r}
 builder.metadata.label = 'water\\'s "study"'
 print("Submitted", submit(builder).pk)
 """
-
-
-def jobs_of(process, label):
-    return sorted(family_of(process, filters={"label": label}), key=lambda job: job.pk)
 
 
 def folder_of(job):

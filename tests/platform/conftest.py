@@ -14,6 +14,7 @@ from aiida.manage.configuration import reset_config
 from click.testing import CliRunner
 
 from aiida_msml.cli import main
+from aiida_msml.workchains.lookup import family_of
 from tests.waiting import kill_all, with_children
 
 SCRIPTS = Path(sys.executable).parent
@@ -43,6 +44,10 @@ def call(*arguments, succeeds=True):
     done = CliRunner().invoke(main, [*map(str, arguments), "--json"], catch_exceptions=False)
     assert (done.exit_code == 0) == succeeds, done.output
     return json.loads(done.stdout)
+
+
+def jobs_of(process, label):
+    return sorted(family_of(process, filters={"label": label}), key=lambda job: job.pk)
 
 
 def stop_daemon():

@@ -14,17 +14,13 @@ from aiida_msml.cli.settings_text import read_yaml
 from aiida_msml.cli.study_file import study_builder
 from aiida_msml.engine.analysis.populations import populations
 from aiida_msml.engine.potentials.morse import MorsePotential
-from aiida_msml.workchains.lookup import family_of, results_of
-from tests.platform.conftest import EXAMPLES, SCRIPTS, WATER
+from aiida_msml.workchains.lookup import results_of
+from tests.platform.conftest import EXAMPLES, SCRIPTS, WATER, jobs_of
 
 BRIEF = [
     f"--set=learning.{setting}"
     for setting in ("initial_set.max_points=20", "training_steps=100", "trajectories=12", "trust.frames=6")
 ] + ["--set=dynamics.trajectories=8"]
-
-
-def jobs_of(process, label):
-    return sorted(family_of(process, filters={"label": label}), key=lambda node: node.pk)
 
 
 def test_the_loop_converges_and_says_so(result, study):
