@@ -4,11 +4,11 @@ from typing import Any
 
 from aiida import orm
 
-from aiida_msml.calculations.inputs import in_order
 from aiida_msml.cli.common import Result
 from aiida_msml.cli.launch import running_jobs
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
 from aiida_msml.engine.errors import InputError
+from aiida_msml.queries import study_history
 from aiida_msml.workchains.base import NOT_CONVERGED
 from aiida_msml.workchains.lookup import describe_kind, find_node, results_of
 
@@ -98,10 +98,5 @@ def describe_process(process: orm.ProcessNode) -> Result:
 
 
 def history(process: orm.ProcessNode) -> list[Result]:
-    return [
-        {
-            **{key: row[key] for key in ("iteration", "training_size", "certain", "labels", "failed")},
-            "batch_energy_mae": (row["batch_mae"] or {}).get("energy"),
-        }
-        for row in in_order(results_of(process).get("history", {}))
-    ]
+    shown = ("iteration", "training_size", "certain", "labels", "failed", "batch_energy_mae")
+    return [{key: row[key] for key in shown} for row in study_history(process)]

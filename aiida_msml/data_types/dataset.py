@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, Self
 
 from aiida_msml.data_types.base import RecordData, molecule_attributes
@@ -75,9 +75,7 @@ class DatasetData(RecordData):
     def from_parts_of(cls, datasets: Iterable["DatasetData"]) -> Self:
         """Reads no part, so a training set that grows costs the same in every iteration."""
         filled = [dataset for dataset in datasets if dataset.size]
-        pieces = [
-            node.base.attributes.all if "layouts" in node.base.attributes.all else node.describe() for node in filled
-        ]
+        pieces = [node._summary() for node in filled]
         seen: Counter[str] = Counter()
         parts = excerpt = 0
         for node, piece in zip(filled, pieces, strict=True):
@@ -100,6 +98,17 @@ class DatasetData(RecordData):
     def frames(self) -> list[Frames]:
         return join_frames(self.blocks())
 
+    def numbered_blocks(self) -> Iterator[tuple[str, int, Frames]]:
+        """`blocks`, each with its part's name and its first frame's index in `frames`, and so in an export."""
+        known = self._summary()
+        sizes = (system["size"] for system in known["systems"])
+        firsts = dict(zip(known["layouts"], accumulate(sizes, initial=0), strict=False))
+        for name, stream in zip(self.filenames, self.streams(), strict=True):
+            for block in filter(len, read_dataset(stream)):
+                layout = _layout(block)
+                yield name, firsts[layout], block
+                firsts[layout] += len(block)
+
     def geometries(self) -> list[Frames]:
         """`blocks` without their labels, which take most of the memory."""
         return [Frames.unlabelled(block.molecule, block.positions, block.origins) for block in self.blocks()]
@@ -113,6 +122,11 @@ class DatasetData(RecordData):
 
     def describe(self) -> dict[str, Any]:
         return _joined_attributes(_block_attributes(block) for block in self.blocks() if len(block))
+
+    def _summary(self) -> dict[str, Any]:
+        """The attributes, which for a node from before `layouts` have to be read from its parts."""
+        stored = self.base.attributes.all
+        return stored if "layouts" in stored else self.describe()
 
     @property
     def _excerpt_parts(self) -> int:

@@ -29,7 +29,8 @@ def parse_formula(text: str) -> tuple[str, int | None]:
         counts = Formula(body, strict=True).count()
     except ValueError:
         raise refusal from None
-    hill = Formula.from_dict({symbol: count for symbol, count in counts.items() if count}).format("hill")
+    if not (hill := Formula.from_dict({symbol: count for symbol, count in counts.items() if count}).format("hill")):
+        raise refusal
     return str(hill), signs.count("+") - signs.count("-") if signs else None
 
 
@@ -52,9 +53,16 @@ def _readings(letters: str) -> Iterator[str]:
 
 
 class Criteria:
-    """One and the same molecule of a node must meet all that are given."""
+    """One and the same molecule of a node must have the formula, level and state count, as far as they are given."""
 
-    def __init__(self, formula: str | None = None, level: str | None = None, states: int | None = None) -> None:
+    def __init__(
+        self,
+        formula: str | None = None,
+        level: str | None = None,
+        states: int | None = None,
+        max_errors: Mapping[str, float | None] | None = None,
+    ) -> None:
+        self._bounds = {name: bound for name, bound in (max_errors or {}).items() if bound is not None}
         hill, charge = (None, None) if formula is None else parse_formula(formula)
         wanted = {"formula": hill, "charge": charge, "states": states}
         self._equal = {name: value for name, value in wanted.items() if value is not None}
@@ -62,8 +70,10 @@ class Criteria:
         self._level = re.compile(rf"(?<!\w){re.escape(level.strip())}(?![\w*+])", re.IGNORECASE) if level else None
 
     def met_by(self, attributes: Mapping[str, Any]) -> bool:
-        """A model from another program names no molecule, and has only its state count."""
-        return any(map(self._fits, attributes["systems"] or [{"states": attributes["states"]}]))
+        errors = attributes.get("errors", {})
+        accurate = all(errors.get(name) is not None and errors[name] <= bound for name, bound in self._bounds.items())
+        # A model from another program names no molecule, and has only its state count.
+        return accurate and any(map(self._fits, attributes["systems"] or [{"states": attributes["states"]}]))
 
     def _fits(self, system: Mapping[str, Any]) -> bool:
         at_level = self._level is None or self._level.search(system.get("level", ""))

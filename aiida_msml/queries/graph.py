@@ -65,3 +65,22 @@ def call_chains(processes: Iterable[Any]) -> dict[int, list[tuple[int, str]]]:
             chains[pk] += [above[tip]] if tip in above else []
         tips = {pk: above[tip][0] for pk, tip in tips.items() if tip in above}
     return chains
+
+
+def outermost(processes: Iterable[Any]) -> dict[int, int]:
+    """The process that a user launched, and that each of these is or is part of."""
+    return {pk: chain[-1][0] if chain else pk for pk, chain in call_chains(processes).items()}
+
+
+def names(processes: Iterable[Any]) -> dict[int, str]:
+    """Such as `StudyWorkChain 12 (fulvene)`."""
+    found = columns(processes, "attributes.process_label", "label")
+    return {pk: f"{kind} {pk}" + (f" ({name})" if name not in ("", kind) else "") for pk, (kind, name) in found.items()}
+
+
+def made_by(data: Iterable[Any]) -> dict[int, str]:
+    """The name of the outermost process that led to each node, for those that a process made."""
+    makers = creators(data)
+    tops = outermost(makers.values())
+    named = names(tops.values())
+    return {pk: named[tops[maker]] for pk, maker in makers.items()}

@@ -12,8 +12,8 @@ from aiida_msml.workchains.steps import LABELS
 
 LABELLED = {"attributes.states": {">": 0}}
 REFERENCE_STEPS = (LABELS, "minimum")
-# A study's `dataset` holds the first two, and the last serves only to judge its `model`.
-SIDE_OUTPUTS = ("minima", "trust__dataset", "auxiliary_model")
+# These are part of a process's `dataset`, or serve only to judge its `model`.
+SIDE_OUTPUTS = ("minima", "failed", "predictions", "candidates", "auxiliary_model")
 
 
 def predictions() -> set[int]:
@@ -30,6 +30,15 @@ def predictions() -> set[int]:
         fresh = {row[1] for row in graph.outgoing(functions, DatasetData)}.intersection(of_models) - found
         found |= fresh
     return found
+
+
+def contents(datasets: Iterable[int]) -> dict[int, str]:
+    """What each dataset holds: `labels`, `predictions`, `failed frames`, or `geometries` without labels."""
+    states = graph.columns(datasets, "attributes.states")
+    holds = {pk: "labels" if count else "geometries" for pk, [count] in states.items()}
+    holds.update((row[0], "failed frames") for row in graph.incoming(states, orm.ProcessNode, "failed"))
+    holds.update(dict.fromkeys(predictions() & states.keys(), "predictions"))
+    return holds
 
 
 def _run_as_reference(jobs: Iterable[int]) -> set[int]:
@@ -50,7 +59,8 @@ def results(kind: type[orm.Data]) -> set[int]:
     """
     names = dict(orm.QueryBuilder().append(kind, project=["id", "label"]).all())
     outermost = _outermost_processes()
-    given = {node for _, node, port in graph.outgoing(outermost, kind) if port not in SIDE_OUTPUTS}
+    outputs = graph.outgoing(outermost, kind)
+    given = {node for _, node, port in outputs if port not in SIDE_OUTPUTS and not port.startswith("trust__")}
     joins = [pk for pk, label in outermost.items() if label == "join_datasets"]
     imports = [pk for pk, label in outermost.items() if label == "import_dataset"]
     pieces = {row[1] for row in graph.incoming(joins, kind)} & {row[1] for row in graph.outgoing(imports, kind)}

@@ -35,14 +35,8 @@ def find_models(
 
     With `intermediate`, also the main and auxiliary models of every iteration.
     """
-    bounds = {"energy": max_energy_mae, "gap": max_gap_mae, "force": max_force_mae}
-
-    def accurate(errors: dict[str, float | None]) -> bool:
-        pairs = [(errors.get(name), bound) for name, bound in bounds.items() if bound is not None]
-        return all(error is not None and error <= bound for error, bound in pairs)
-
-    found = matching(ModelData, Criteria(formula, level, states), intermediate)
-    return graph.load_all(pk for pk, attributes in found.items() if accurate(attributes.get("errors", {})))
+    criteria = Criteria(formula, level, states, {"energy": max_energy_mae, "gap": max_gap_mae, "force": max_force_mae})
+    return graph.load_all(matching(ModelData, criteria, intermediate))
 
 
 def matching(kind: type[orm.Data], criteria: Criteria, intermediate: bool) -> dict[int, dict[str, Any]]:
