@@ -158,18 +158,9 @@ def _labelling(place: _Place, creation: Creation | None) -> Row:
         "when": timestamp(orm.load_node(place.dataset).ctime),
         "from": graph.made_by([place.dataset]).get(place.dataset),
     }
-    own = _jobs_of(creation.process) if creation and (place.frame.n_states or place.frame.failures is not None) else []
-    if not own:
+    was_attempted = place.frame.n_states or place.frame.failures is not None
+    if not (creation and was_attempted and isinstance(orm.load_node(creation.process), orm.CalcJobNode)):
         return {**found, "job": None, "computer": None, "restarts": None, "attempts": []}
-    tried = attempts(own)
-    *_, job = (attempt for attempt in tried if attempt["pk"] in own)
-    restarts = sum(attempt["state"] == "failed" for attempt in tried)
-    return {**found, "job": job["pk"], "computer": job["computer"], "restarts": restarts, "attempts": tried}
-
-
-def _jobs_of(process: int) -> list[int]:
-    """The process itself or, for a calcfunction that reads an external program's files, the jobs that wrote them."""
-    if isinstance(orm.load_node(process), orm.CalcJobNode):
-        return [process]
-    files = [row[1] for row in graph.incoming([process], (orm.FolderData, orm.SinglefileData))]
-    return [row[1] for row in graph.incoming(files, orm.CalcJobNode)]
+    tried = attempts([creation.process])
+    [job] = (attempt for attempt in tried if attempt["pk"] == creation.process)
+    return {**found, "job": job["pk"], "computer": job["computer"], "restarts": len(tried) - 1, "attempts": tried}
