@@ -28,17 +28,21 @@ def check_reference(reference: ReferenceSettings, molecule: Molecule, model: Mod
         model.card.check(molecule, states)
 
 
+def define_reference_inputs(spec: CalcJobProcessSpec) -> None:
+    spec.input("model", valid_type=ModelData, required=False, help="For the reference method `model`.")
+    spec.input(
+        "guides",
+        valid_type=DatasetData,
+        required=False,
+        help="Labelled frames. Each calculation starts from the orbitals of the nearest one.",
+    )
+
+
 class ReferenceCalculation(EngineCalculation):
     @classmethod
     def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
         super().define(spec)
-        spec.input("model", valid_type=ModelData, required=False, help="For the reference method `model`.")
-        spec.input(
-            "guides",
-            valid_type=DatasetData,
-            required=False,
-            help="Labelled frames. Each calculation starts from the orbitals of the nearest one.",
-        )
+        define_reference_inputs(spec)
         spec.output(
             "orbitals",
             valid_type=orm.SinglefileData,

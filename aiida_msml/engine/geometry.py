@@ -1,4 +1,4 @@
-"""Distances between atoms, and between whole geometries."""
+"""Distances and angles between atoms, and distances between whole geometries."""
 
 from functools import cache
 
@@ -24,3 +24,28 @@ def pair_distances(positions: Floats) -> Floats:
 def shape_vectors(positions: Floats) -> Floats:
     """Inverse distances: geometries are near when these are, however they are turned or shifted."""
     return 1 / pair_distances(positions)
+
+
+def measure(chains: Floats) -> Floats:
+    """The distance, angle or dihedral (radians) of each chain (..., 2, 3 or 4 atoms, 3)."""
+    first, *others = np.moveaxis(np.diff(chains, axis=-2), -2, 0)
+    if not others:
+        return np.asarray(np.linalg.norm(first, axis=-1))
+    normal = np.cross(first, others[0])
+    if len(others) == 1:
+        return np.asarray(np.arctan2(np.linalg.norm(normal, axis=-1), -(first * others[0]).sum(-1)))
+    beyond = np.cross(*others)
+    return np.asarray(
+        np.arctan2(np.linalg.norm(others[0], axis=-1) * (first * beyond).sum(-1), (normal * beyond).sum(-1))
+    )
+
+
+def align(moving: Floats, fixed: Floats, reflect: bool = False) -> tuple[Floats, Floats]:
+    """`moving` laid on `fixed`, and the turn that did it."""
+    centre = fixed.mean(axis=0)
+    centred = moving - moving.mean(axis=0)
+    left, _, right = np.linalg.svd(centred.T @ (fixed - centre))
+    if not reflect:
+        left[:, -1] *= np.sign(np.linalg.det(left @ right))
+    turn = left @ right
+    return centred @ turn + centre, turn

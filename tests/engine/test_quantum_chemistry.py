@@ -150,7 +150,8 @@ def test_of_neighbours_on_different_solutions_the_lower_one_wins():
     assert label(settings, CATION, PLANAR, guides=[pi, sigma]).energies == pytest.approx(lowest, abs=1e-4)
 
 
-def test_each_trajectory_keeps_its_own_solution_and_one_guide():
+def test_each_trajectory_keeps_its_own_solution_and_few_guides(monkeypatch):
+    monkeypatch.setattr("aiida_msml.engine.potentials.quantum_chemistry.guides.MAX_RETIRED", 2)
     settings = casscf(basis="6-31G")
     pi = replace(guide(casscf(basis="6-31G", indices=[7, 8]), CATION, PLANAR), level=settings.level)
     potential = settings.build(CATION, Runtime(guides=[pi]))
@@ -161,7 +162,7 @@ def test_each_trajectory_keeps_its_own_solution_and_one_guide():
     for scale in (1.01, 1.02, 1.03):
         found = potential.evaluate_states(scale * np.array([PLANAR @ TURN, PLANAR]), ()).energies
         assert found[0, 1] < found[1, 1] - 0.4
-        assert len(potential._library) == 3
+        assert len(potential._library) == 5  # the given one, and two for each trajectory
 
 
 def test_a_distant_guide_gives_the_same_solution_as_a_path():

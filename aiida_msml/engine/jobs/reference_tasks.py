@@ -7,8 +7,8 @@ from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import CalculationError
 from aiida_msml.engine.jobs.job import Job
 from aiida_msml.engine.potentials.base import Potential
-from aiida_msml.engine.potentials.labelling import label
-from aiida_msml.engine.records.frames import Frames, make_origins, write_dataset
+from aiida_msml.engine.potentials.labelling import label, label_batches
+from aiida_msml.engine.records.frames import Frames, join_frames, make_origins, write_dataset
 from aiida_msml.engine.sampling.selection import count_failures
 from aiida_msml.engine.settings.jobs import LabelSettings, MinimumSettings
 
@@ -27,14 +27,15 @@ def run_label(job: Job) -> dict[str, Any]:
         reference.check_thoroughly(frames.molecule)
         with closing(reference.build(frames.molecule, runtime)) as potential:
             potential.include(reference.extras)
-            good, bad = label(potential, frames, reference.states, reference.level, reference.single_reference)
-            if len(good) and not runtime.guides and not any(map(len, labelled)):
-                _write_orbitals(job, potential, good.positions[0])
+            for batch in label_batches(frames, reference.carries_orbitals):
+                good, bad = label(potential, batch, reference.states, reference.level, reference.single_reference)
+                if len(good) and not runtime.guides and not any(map(len, labelled)):
+                    _write_orbitals(job, potential, good.positions[0])
+                labelled.append(good)
+                failed.append(bad)
         recalled += potential.recalled
-        labelled.append(good)
-        failed.append(bad)
-    write_dataset(job.folder / "dataset.h5", labelled)
-    write_dataset(job.folder / "failed.h5", failed)
+    write_dataset(job.folder / "dataset.h5", join_frames(labelled))
+    write_dataset(job.folder / "failed.h5", join_frames(failed))
     counts = {"labelled": sum(map(len, labelled)), "failed": sum(map(len, failed)), "recalled": recalled}
     return {**counts, "failures": count_failures(failed)}
 

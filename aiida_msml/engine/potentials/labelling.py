@@ -1,11 +1,20 @@
 """Labelling is evaluating a potential, and setting aside the geometries where that fails."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from aiida_msml.engine.potentials.base import Potential
-from aiida_msml.engine.records.frames import Frames
+from aiida_msml.engine.records.frames import PATH_REASONS, Frames
+
+
+def label_batches(frames: Frames, carries_orbitals: bool) -> Iterator[Frames]:
+    """The frames all at once or, if they are a path, one by one, so that each starts from the orbitals of the last."""
+    if carries_orbitals and np.isin(frames.origins["reason"], PATH_REASONS).all():
+        yield from (frames[row : row + 1] for row in range(len(frames)))
+    else:
+        yield frames
 
 
 def label(

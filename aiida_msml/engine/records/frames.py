@@ -20,6 +20,7 @@ PER_FRAME = ("positions", "energies", "forces", "origins", *EXTRAS, "orbitals", 
 
 # Reasons in an origin that code acts on.
 HOP_PROBABILITY, TRUST_RANDOM, TRUST_HOP = "hop_probability", "trust_random", "trust_hop"
+PATH_REASONS = (b"mep", b"scan", b"interpolation")  # such frames are in order, each near the one before
 
 
 def make_origins(

@@ -100,6 +100,7 @@ class QuantumChemistrySettings(ReferenceSettings):
 class CasscfSettings(QuantumChemistrySettings):
     """CASSCF, averaged with equal weights over all states."""
 
+    carries_orbitals = True
     offers = frozenset(EXTRAS)
 
     method: Literal["casscf"] = "casscf"

@@ -19,6 +19,7 @@ DEFAULT_METHOD = "casscf"
 
 class ReferenceSettings(Settings):
     single_reference: ClassVar[bool] = False  # true if the method cannot describe an S1/S0 intersection
+    carries_orbitals: ClassVar[bool] = False  # true if a label depends on the neighbour that it starts from
     offers: ClassVar[frozenset[Extra]] = frozenset()  # the `extras` that it can compute
 
     method: str

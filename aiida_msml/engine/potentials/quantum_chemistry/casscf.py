@@ -9,6 +9,7 @@ from pyscf import scf
 from scipy.linalg import eigh, null_space, svdvals
 
 from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.geometry import align
 from aiida_msml.engine.potentials.quantum_chemistry.active_space import (
     candidate_spaces,
     check_active_space,
@@ -16,7 +17,6 @@ from aiida_msml.engine.potentials.quantum_chemistry.active_space import (
 from aiida_msml.engine.potentials.quantum_chemistry.basis import turn_orbitals
 from aiida_msml.engine.potentials.quantum_chemistry.configurations import Configurations
 from aiida_msml.engine.potentials.quantum_chemistry.gradients import nuclear_derivatives
-from aiida_msml.engine.potentials.quantum_chemistry.guides import align
 from aiida_msml.engine.potentials.quantum_chemistry.integrals import Integrals
 from aiida_msml.engine.potentials.quantum_chemistry.method import (
     ACTIVE_SPACE_LOST,
@@ -95,8 +95,8 @@ class Casscf(Method):
 
     def _carried(self, guide: Guide, positions: Floats, integrals: Integrals) -> Floats:
         """The guide's active orbitals at `positions`."""
-        turned = turn_orbitals(integrals.mole, guide.orbitals, align(guide.positions, positions)[1])
-        return _orthonormal(turned, integrals.overlap)
+        turn = align(guide.positions, positions, reflect=True)[1]  # a mirror image has the same states
+        return _orthonormal(turn_orbitals(integrals.mole, guide.orbitals, turn), integrals.overlap)
 
     def _solve_from(self, start: Wavefunction) -> Wavefunction:
         # Symmetry can hold the orbitals on a saddle point, which every distorted geometry would slide off.
@@ -110,7 +110,7 @@ class Casscf(Method):
         self, guide: Guide, steps: int, solver: Solver, positions: Floats, integrals: Integrals
     ) -> Wavefunction:
         """Carry the guide's solution along a straight line to `positions`."""
-        origin, turn = align(guide.positions, positions)
+        origin, turn = align(guide.positions, positions, reflect=True)
         active = turn_orbitals(integrals.mole, guide.orbitals, turn)
         for between in np.linspace(origin, positions, steps + 1)[1:-1]:
             active = _relax(self._start(Integrals(self.place(between)), active), solver).active_orbitals

@@ -37,8 +37,8 @@ THREADED_BASIS_SIZE = 64  # below this, threads cost more than they give
 class QuantumChemistryPotential(Potential):
     """Guides are chosen before a round of calculations starts, so no result depends on which ends first.
 
-    A geometry that is a short step from one of an earlier call starts from that one alone, and takes its place among
-    the guides. So a trajectory or an optimisation stays on its own solution, and keeps one guide however long it runs.
+    A geometry that is a short step from one of an earlier call starts from that one alone. So a trajectory or an
+    optimisation stays on its own solution, and its older guides can be let go.
     """
 
     def __init__(self, method: Method, settings: ReferenceSettings, runtime: Runtime) -> None:
@@ -86,7 +86,7 @@ class QuantumChemistryPotential(Potential):
         second_round = {row: new for row, new in second_round.items() if _differs(new, first_round[row])}
         for row, outcome in self._run(second_round, positions, count > 1):
             outcomes[row] = outcome
-        self._library.drop({before[row] for row in pending if isinstance(outcomes[row], Label)})
+        self._library.retire({before[row] for row in pending if isinstance(outcomes[row], Label)})
         if done < count or not pending:
             self._runtime.progress(count, count)
         return self._prediction(outcomes, wanted.shape[1])

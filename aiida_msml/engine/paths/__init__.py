@@ -1,0 +1,1 @@
+"""Exploring a potential without dynamics: crossing points, minima, minimum-energy paths and scans."""

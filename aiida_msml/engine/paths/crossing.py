@@ -1,0 +1,33 @@
+"""The nearest minimum-energy crossing point."""
+
+import numpy as np
+
+from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.paths.surfaces import PenalisedGap, gap_below
+from aiida_msml.engine.potentials.base import Potential
+from aiida_msml.engine.records.molecule import Molecule
+from aiida_msml.engine.sampling.minimum import OptimisationError, optimise
+from aiida_msml.engine.settings.paths import PathSettings
+
+STRENGTHS = 3.5 * 4.0 ** np.arange(7)
+LATER_TRUST = 0.02  # Angstrom; only the first optimisation has far to go
+
+
+def find_crossing(potential: Potential, molecule: Molecule, positions: Floats, settings: PathSettings) -> Floats:
+    """Raise the penalty on the gap until the gap closes or, where the cone is rounded, stops closing.
+
+    A still higher penalty would seek the least rounded part of the seam, not the lowest.
+    """
+    limits, upper, before = settings.crossing, settings.state, np.inf
+    for stage, strength in enumerate(STRENGTHS):
+        surface, options = PenalisedGap(potential, upper, strength), {"trust": LATER_TRUST} if stage else {}
+        positions = optimise(surface, molecule, positions, settings.max_steps, "crossing point", **options)
+        gap = abs(gap_below(potential, positions, upper))
+        if min(gap, before - gap) < limits.gap_tolerance:
+            if gap <= limits.max_gap:
+                return positions
+            break
+        before = gap
+    raise OptimisationError(
+        f"States {upper - 1} and {upper} stay {gap:.2f} eV apart: start from a structure nearer to where they cross."
+    )
