@@ -9,7 +9,11 @@ from scipy.spatial.transform import Rotation
 
 from aiida_msml.engine.geometry import measure, pair_distances
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
+from aiida_msml.engine.records.starts import NormalModes
 from aiida_msml.engine.sampling.internal_coordinates import interpolate, set_coordinates
+from aiida_msml.engine.sampling.reaction_paths import sample_reaction_paths
+from aiida_msml.engine.settings.composite_set import CompositeSetSettings
+from aiida_msml.engine.settings.dynamics import WignerSettings
 
 TURN = Rotation.from_rotvec([0.4, -1.1, 2.0]).as_matrix()
 
@@ -105,3 +109,20 @@ def test_two_dihedrals_about_one_bond_are_set_apart():
     moved = set_coordinates(molecule_of(ethylene), ethylene.positions, wanted)
     assert measure(moved[np.array(list(wanted))]) == pytest.approx(list(wanted.values()), abs=1e-4)
     assert measure(moved[[0, 1]]) == pytest.approx(ethylene.get_distance(0, 1), abs=1e-4)
+
+
+def test_samples_along_a_twist_keep_their_bonds():
+    """Ethylene's wagging modes, added as they lie, would stretch the bonds of the turned group."""
+    planar, twisted = build("C2H4"), build("C2H4")
+    twisted.set_dihedral(2, 0, 1, 4, 90, indices=[4, 5])
+    wag = np.zeros((1, 6, 3))
+    wag[0, 4:, 0] = [0.5**0.5, -(0.5**0.5)]
+    modes = NormalModes(molecule_of(planar), planar.positions, np.array([1000.0]), wag)
+    composite = CompositeSetSettings(path_steps=2, displacements=4, trajectories=0)
+    points, samples = sample_reaction_paths([modes, modes], [twisted.positions], composite, WignerSettings())
+
+    assert len(points) + len(samples) + 2 * composite.wigner_points == composite.labels(minima=2)
+    assert np.degrees(measure(points.positions[:, [2, 0, 1, 4]])) == pytest.approx([45, 90, 45, 0], abs=0.1)
+    at_crossing = samples.positions[samples.origins["step"] == 1]
+    assert measure(at_crossing[:, [1, 4]]) == pytest.approx(planar.get_distance(1, 4), abs=0.03)
+    assert np.degrees(measure(at_crossing[:, [2, 0, 1, 4]])).std() > 1

@@ -13,6 +13,7 @@ from aiida_msml.engine.geometry import pair_distances
 from aiida_msml.engine.paths.explorer import Explorer
 from aiida_msml.engine.paths.starts import path_starts
 from aiida_msml.engine.potentials.base import Potential, Prediction, Runtime
+from aiida_msml.engine.potentials.labelling import label_batches
 from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
 from aiida_msml.engine.settings.paths import PathSettings
 from tests.engine.molecules import WATER, WATER_POSITIONS, Altered, morse
@@ -69,19 +70,16 @@ def test_the_crossing_point_of_a_sharp_or_rounded_cone(rounding):
 
 
 def test_the_morse_crossing_point_is_the_lowest_where_the_diabats_meet():
-    diabats = morse(coupling=0)
-    seam = minimize(
-        lambda q: (
-            energy(diabats, triangle(*q), 1)
-            + 50 * (energy(diabats, triangle(*q), 1) - energy(diabats, triangle(*q), 0))
-        ),
-        [1.3, 1.3, 40],
-        method="Nelder-Mead",
-        options={"xatol": 1e-5, "fatol": 1e-6, "adaptive": True},
-    )
+    def first_diabat(q):
+        return energy(morse(states=1), triangle(*q), 0)
+
+    def separation(q):
+        return energy(morse(), triangle(*q), 0) + energy(morse(), triangle(*q), 1) - 2 * first_diabat(q)
+
+    seam = minimize(first_diabat, [1.3, 1.3, 40], constraints={"type": "eq", "fun": separation}, tol=1e-10)
     _, frames, _ = explore(morse(), kind="crossing")
-    assert frames.energies.mean() == pytest.approx(seam.fun, abs=0.02)
-    assert pair_distances(frames.positions[0]) == pytest.approx(pair_distances(triangle(*seam.x)), abs=0.02)
+    assert frames.energies.mean() == pytest.approx(seam.fun, abs=0.01)
+    assert pair_distances(frames.positions[0]) == pytest.approx(pair_distances(triangle(*seam.x)), abs=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -191,3 +189,10 @@ def test_structures_of_other_molecules_are_refused():
     cation = replace(water, molecule=replace(WATER, charge=1))
     with pytest.raises(InputError, match="same charge"):
         path_starts([[water], [cation]], PathSettings(kind="interpolation"))
+
+
+def test_only_a_path_is_labelled_frame_by_frame():
+    _, path, _ = explore(morse(), kind="scan", scan={"coordinates": [BOND]})
+    mixed = replace(path, origins=make_origins(2, ["scan", "wigner"]))
+    sizes = [list(map(len, label_batches(*case))) for case in ((path, True), (path, False), (mixed, True))]
+    assert sizes == [[1, 1], [2], [2]]

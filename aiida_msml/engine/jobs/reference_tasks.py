@@ -1,6 +1,7 @@
 """The tasks that run the reference method."""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from aiida_msml.engine.arrays import Floats
@@ -22,10 +23,11 @@ def run_label(job: Job) -> dict[str, Any]:
     reference, runtime = LabelSettings.parse(job.settings).reference, job.runtime()
     labelled: list[Frames] = []
     failed: list[Frames] = []
-    recalled = 0
-    for frames in job.dataset("geometries"):
+    dataset, recalled, finished = job.dataset("geometries"), 0, 0
+    lent = replace(runtime, progress=lambda done, _: runtime.progress(finished + done, sum(map(len, dataset))))
+    for frames in dataset:
         reference.check_thoroughly(frames.molecule)
-        with closing(reference.build(frames.molecule, runtime)) as potential:
+        with closing(reference.build(frames.molecule, lent)) as potential:
             potential.include(reference.extras)
             for batch in label_batches(frames, reference.carries_orbitals):
                 good, bad = label(potential, batch, reference.states, reference.level, reference.single_reference)
@@ -33,6 +35,7 @@ def run_label(job: Job) -> dict[str, Any]:
                     _write_orbitals(job, potential, good.positions[0])
                 labelled.append(good)
                 failed.append(bad)
+                finished += len(batch)
         recalled += potential.recalled
     write_dataset(job.folder / "dataset.h5", join_frames(labelled))
     write_dataset(job.folder / "failed.h5", join_frames(failed))

@@ -7,6 +7,7 @@ import numpy as np
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.frames import Frames, make_origins
+from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.sampling.internal_coordinates import has_dihedral
 from aiida_msml.engine.settings.paths import MAX_PATH_ATOMS, MAX_POINTS, PathSettings
 
@@ -23,8 +24,7 @@ def path_starts(structures: Sequence[Sequence[Frames]], settings: PathSettings) 
     molecule = frames[0].molecule
     if len({replace(frame.molecule, masses=()) for frame in frames}) > 1:
         raise InputError("The structures must have the same atoms in the same order, and the same charge and spin.")
-    if molecule.n_atoms > MAX_PATH_ATOMS:
-        raise InputError(f"Paths are limited to {MAX_PATH_ATOMS} atoms, but this has {molecule.n_atoms}: use fewer.")
+    check_path_size(molecule)
     positions = np.concatenate([frame.positions for frame in frames])
     for geometry in positions:
         molecule.check_start(geometry, "the structure")
@@ -36,6 +36,11 @@ def path_starts(structures: Sequence[Sequence[Frames]], settings: PathSettings) 
                 f"Three atoms of {coordinate.title(molecule)} are nearly in line: choose another dihedral."
             )
     return Frames.unlabelled(molecule, positions, make_origins(len(positions), "structure"))
+
+
+def check_path_size(molecule: Molecule) -> None:
+    if molecule.n_atoms > MAX_PATH_ATOMS:
+        raise InputError(f"Paths are limited to {MAX_PATH_ATOMS} atoms, but this has {molecule.n_atoms}: use fewer.")
 
 
 def one_frame(dataset: Sequence[Frames], index: int | None = None) -> Frames:

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import Settings
+from aiida_msml.engine.settings.composite_set import CompositeSetSettings
 from aiida_msml.engine.settings.dynamics import GapDrivenSettings
 
 MAX_EXPLORERS = 100_000
@@ -22,10 +23,12 @@ class InitialSetSettings(Settings):
     """Folds of the cross-validation."""
     training_steps: int = Field(150, ge=1)
     """Optimiser steps for each fold's ground-state, energy-only model."""
+    composite: CompositeSetSettings | None = None
+    """In place of the above: Wigner samples, paths through the crossing point, and short direct trajectories."""
 
     @property
     def first_points(self) -> int:
-        return min(2 * self.step, self.max_points)
+        return self.composite.labels() if self.composite else min(2 * self.step, self.max_points)
 
 
 class TrustSettings(Settings):
@@ -90,8 +93,13 @@ class LearningSettings(Settings):
     def _check_budget(self) -> Self:
         needed = self.initial_set.first_points + self.trust.frames
         if self.max_labels < needed:
+            size = (
+                "the counts under `learning.initial_set.composite`"
+                if self.initial_set.composite
+                else "`learning.initial_set.max_points`"
+            )
             raise InputError(
                 f"The initial set and one trust check take {needed} labels: raise `learning.max_labels`, "
-                "or lower `learning.initial_set.max_points` and `learning.trust.frames`."
+                f"or lower {size} and `learning.trust.frames`."
             )
         return self
