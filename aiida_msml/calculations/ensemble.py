@@ -1,11 +1,14 @@
-"""The jobs that explore a learned model's surfaces."""
+"""The jobs that move on a model's or a reference method's surfaces."""
 
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
+from aiida import orm
 from aiida.engine import CalcJobProcessSpec
 
 from aiida_msml.calculations.base import EngineCalculation
 from aiida_msml.calculations.inputs import Inputs, in_order
+from aiida_msml.calculations.reference import check_reference
 from aiida_msml.data_types import (
     DatasetData,
     EnsembleData,
@@ -17,8 +20,13 @@ from aiida_msml.data_types import (
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.sampling.wigner import check_real
-from aiida_msml.engine.settings.dynamics import EnsembleSettings
+from aiida_msml.engine.settings.direct_dynamics import DirectEnsembleSettings
+from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettings
 from aiida_msml.engine.settings.jobs import BroadenSettings
+from aiida_msml.engine.settings.reference import ReferenceSettings
+
+S = TypeVar("S", bound=EnsembleSettings)
+MODEL_PORTS = ("model", "auxiliary_model", "thresholds")
 
 
 def common_molecule(isomers: Sequence[Molecule]) -> Molecule:
@@ -38,6 +46,7 @@ def check_dynamics(settings: EnsembleSettings, molecule: Molecule, inputs: Input
     card.check(molecule, settings.initial_state + 1)
     states = card.states_for(molecule)
     settings.check(molecule.n_atoms, states)
+    settings.check_extras(card.extras, "The model", "train one on labels that have `{}`")
     if "auxiliary_model" in inputs:
         inputs["auxiliary_model"].card.check(molecule, states)
     elif "thresholds" in inputs or settings.hop_probability_tolerance:
@@ -48,18 +57,52 @@ def check_dynamics(settings: EnsembleSettings, molecule: Molecule, inputs: Input
         raise InputError("`stop_factor` needs `thresholds`: give them.")
 
 
-class EnsembleCalculation(EngineCalculation):
-    """Surface-hopping or gap-driven trajectories on a model."""
+def check_direct_dynamics(settings: DirectEnsembleSettings, molecule: Molecule, model: ModelData | None) -> None:
+    """`model` is the one that stands in for a reference method, if any."""
+    reference = settings.reference
+    check_reference(reference, molecule, model, reference.states)
+    settings.check(molecule.n_atoms, reference.states)
+    offered = reference.offers if model is None else model.card.extras
+    settings.check_extras(offered, f"The method `{reference.method}`", "use one that gives `{}`")
 
-    task = "ensemble"
-    settings_class = EnsembleSettings
+
+def check_study_dynamics(settings: DynamicsSettings, reference: ReferenceSettings) -> None:
+    """Refuse dynamics that needs what a study's labels, and so its models, will lack."""
+    settings.check_extras(reference.extras, "A model of these labels", "add `{}` to `reference.extras`")
+
+
+def jobs_of(ensemble: EnsembleData) -> list[orm.CalcJobNode]:
+    """The jobs that ran the parts of an ensemble, if it can be continued."""
+    creator: Any = ensemble.creator
+    if isinstance(creator, orm.CalcFunctionNode):
+        if parts := in_order(creator.base.links.get_incoming(EnsembleData).nested()):
+            return [job for part in parts for job in jobs_of(part)]
+    elif (
+        creator and creator.process_class is EnsembleCalculation and ensemble.base.attributes.get("has_final_state", 0)
+    ):
+        return [creator]
+    raise InputError(
+        f"Ensemble {ensemble.pk} is imported, direct or from an older version, and lacks the state that its "
+        "trajectories would go on from: run a new one with the longer `duration`."
+    )
+
+
+def models_of(job: orm.CalcJobNode) -> dict[str, Any]:
+    return {port: job.inputs[port] for port in MODEL_PORTS if port in job.inputs}
+
+
+def check_same_models(job: orm.CalcJobNode, inputs: Inputs) -> None:
+    given = {port: inputs[port].uuid for port in MODEL_PORTS if port in inputs}
+    if given != {port: node.uuid for port, node in models_of(job).items()}:
+        raise InputError(f"A continued ensemble keeps its models and thresholds: give those of job {job.pk}.")
+
+
+class TrajectoryCalculation(EngineCalculation):
+    """The ports and checks that do not depend on the potential."""
 
     @classmethod
     def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
         super().define(spec)
-        spec.input("model", valid_type=ModelData)
-        spec.input("auxiliary_model", valid_type=ModelData, required=False, help="For uncertainties.")
-        spec.input("thresholds", valid_type=ThresholdsData, required=False, help="Flag or stop at these.")
         spec.input_namespace(
             "modes",
             valid_type=NormalModesData,
@@ -81,21 +124,81 @@ class EnsembleCalculation(EngineCalculation):
             help="The starts from `modes`.",
         )
 
-    @classmethod
-    def check(cls, settings: EnsembleSettings, inputs: Inputs) -> None:
+    @staticmethod
+    def check_starts(settings: S, inputs: Inputs) -> tuple[S, Molecule]:
+        """Give the settings as the starts make them, and the molecule."""
         minima = [node.read() for node in in_order(inputs.get("modes", {}))]
         if bool(minima) == ("initial_conditions" in inputs):
             raise InputError("An ensemble starts from `modes` or from `initial_conditions`: give exactly one.")
         for modes in minima:
             check_real(modes)
         if minima:
-            check_dynamics(settings, common_molecule([modes.molecule for modes in minima]), inputs)
-            return
+            return settings, common_molecule([modes.molecule for modes in minima])
         starts = inputs["initial_conditions"].read()
         if not len(starts):
             raise InputError("The initial conditions are empty: give at least one.")
-        given = settings.model_copy(update={"trajectories": len(starts), "initial_state": int(starts.states.max())})
-        check_dynamics(given, starts.molecule, inputs)
+        given = {"trajectories": len(starts), "initial_state": int(starts.states.max()), "excitation_window": None}
+        return settings.model_copy(update=given), starts.molecule
+
+
+class EnsembleCalculation(TrajectoryCalculation):
+    """Surface-hopping or gap-driven trajectories on a model."""
+
+    task = "ensemble"
+    settings_class = EnsembleSettings
+
+    @classmethod
+    def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
+        super().define(spec)
+        spec.input("model", valid_type=ModelData)
+        spec.input("auxiliary_model", valid_type=ModelData, required=False, help="For uncertainties.")
+        spec.input("thresholds", valid_type=ThresholdsData, required=False, help="Flag or stop at these.")
+        spec.input(
+            "earlier",
+            valid_type=EnsembleData,
+            required=False,
+            help="In place of `modes`: continue the ensemble of a job with the same inputs and a shorter `duration`.",
+        )
+
+    @classmethod
+    def check(cls, settings: EnsembleSettings, inputs: Inputs) -> None:
+        if "earlier" not in inputs:
+            check_dynamics(*cls.check_starts(settings, inputs), inputs)
+            return
+        job, *others = jobs_of(inputs["earlier"])
+        if others or inputs.get("modes") or "initial_conditions" in inputs:
+            raise InputError("A job continues the ensemble of one job: give that as `earlier`, and no other starts.")
+        check_same_models(job, inputs)
+        settings.check_continues(EnsembleSettings.parse(job.inputs.settings.get_dict()))
+        with inputs["earlier"].open() as earlier:
+            given = settings.model_copy(update={"trajectories": len(earlier), "initial_state": 0})
+            given.check(earlier.molecule.n_atoms, earlier.n_states)
+
+
+class DirectDynamicsCalculation(TrajectoryCalculation):
+    """Trajectories on the reference method. Its `candidates` are their snapshots."""
+
+    task = "direct_dynamics"
+    settings_class = DirectEnsembleSettings
+
+    @classmethod
+    def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
+        super().define(spec)
+        spec.input("model", valid_type=ModelData, required=False, help="For the reference method `model`.")
+        spec.input(
+            "guides",
+            valid_type=DatasetData,
+            required=False,
+            help="Labelled frames, such as the minimum. A trajectory starts from the orbitals of the nearest one.",
+        )
+
+    @classmethod
+    def check(cls, settings: DirectEnsembleSettings, inputs: Inputs) -> None:
+        if settings.stop_factor or settings.hop_probability_tolerance:
+            raise InputError(
+                "A reference method is never uncertain: remove `stop_factor` and `hop_probability_tolerance`."
+            )
+        check_direct_dynamics(*cls.check_starts(settings, inputs), inputs.get("model"))
 
 
 class BroadenCalculation(EngineCalculation):

@@ -134,23 +134,20 @@ def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result
 
 
 @command()
-@click.argument("model")
-@click.option(
-    "--structure",
-    "structures",
-    type=INPUT_FILE,
-    multiple=True,
-    required=True,
-    help="An XYZ file; repeat for isomers.",
-)
+@click.argument("model", required=False)
+@click.option("--structure", "structures", type=INPUT_FILE, multiple=True, help="An XYZ file; repeat for isomers.")
+@click.option("--direct", is_flag=True, help="In place of MODEL: run on the method that --set reference.* gives.")
+@click.option("--continue", "earlier", metavar="ENSEMBLE", help="In place of MODEL: run this on to --set duration.")
 @common.protocol_option
 @common.set_option
 @common.resource_options
 @common.label_option
 @common.detach_option
 def dynamics(
-    model: str,
+    model: str | None,
     structures: tuple[Path, ...],
+    direct: bool,
+    earlier: str | None,
     protocol: str | None,
     assignments: tuple[str, ...],
     label: str | None,
@@ -158,39 +155,49 @@ def dynamics(
     **resources: Any,
 ) -> Result:
     """Minimum, Wigner sample and ensemble on a model. --set takes the settings under `dynamics`."""
-    from aiida_msml.cli.describe import describe_data, describe_populations
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
-    from aiida_msml.data_types import ModelData, read_structure
+    from aiida_msml.data_types import EnsembleData, ModelData, read_structure
+    from aiida_msml.engine.errors import InputError
     from aiida_msml.workchains import DynamicsWorkChain
-    from aiida_msml.workchains.lookup import find_data, loop_that_gave, outputs_of
+    from aiida_msml.workchains.direct_dynamics import DirectDynamicsWorkChain
+    from aiida_msml.workchains.lookup import find_data
     from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL
 
-    stage, node = common.stage_inputs(resources), find_data(model, ModelData)
-    builder = DynamicsWorkChain.get_builder_from_protocol(
-        stage["code"],
-        node,
-        [read_structure(path) for path in structures],
-        protocol or DEFAULT_PROTOCOL,
-        parse_assignments(assignments),
-    )
-    builder["dynamics"] = stage
+    if (model is not None) + direct + (earlier is not None) != 1:
+        raise InputError("Dynamics runs on a MODEL, or with --direct, or with --continue: give exactly one.")
+    if earlier is not None and (structures or protocol):
+        raise InputError("A continued ensemble keeps its starts and settings: leave out --structure and --protocol.")
+    if earlier is None and not structures:
+        raise InputError("There is no starting structure: give an XYZ file with --structure.")
+    stage, overrides = common.stage_inputs(resources), parse_assignments(assignments)
+    code, recipe = stage["code"], (list(map(read_structure, structures)), protocol or DEFAULT_PROTOCOL, overrides)
+    if earlier is not None:
+        builder = DynamicsWorkChain.get_builder_to_continue(code, find_data(earlier, EnsembleData), overrides)
+    elif model is not None:
+        builder = DynamicsWorkChain.get_builder_from_protocol(code, find_data(model, ModelData), *recipe)
+    else:
+        builder = DirectDynamicsWorkChain.get_builder_from_protocol(code, *recipe)
+    builder["labelling" if direct else "dynamics"] = stage
+    return launch(builder, detach, _describe_dynamics, label)
 
-    def finish(process: Any) -> Result:
-        ensemble = process.outputs.ensemble
-        result = {**describe_data(ensemble), **describe_populations(outputs_of(process))}
-        if "thresholds" in process.inputs:
-            result["certain"] = ensemble.base.attributes.get("certain")
-        if loop := loop_that_gave(node):
-            result.update(
-                model_converged=loop.outputs.summary["converged"],
-                model_verdict=loop.outputs.summary["message"],
-            )
-        if result["broken"] == result["trajectories"]:
-            result["error"] = "Every trajectory broke: lower `time_step`, or use a model trained on these motions."
-        return result
 
-    return launch(builder, detach, finish, label)
+def _describe_dynamics(process: Any) -> Result:
+    from aiida_msml.cli.describe import describe_data, describe_populations
+    from aiida_msml.workchains.lookup import loop_that_gave, outputs_of
+
+    ensemble, direct = process.outputs.ensemble, "model" not in process.inputs
+    result = {**describe_data(ensemble), **describe_populations(outputs_of(process))}
+    if "thresholds" in process.inputs:
+        result["certain"] = ensemble.base.attributes.get("certain")
+    if direct:
+        result["snapshots"] = process.outputs.candidates.uuid
+    elif loop := loop_that_gave(process.inputs.model):
+        result.update(model_converged=loop.outputs.summary["converged"], model_verdict=loop.outputs.summary["message"])
+    if result["broken"] == result["trajectories"]:
+        remedy = "change `reference`" if direct else "use a model trained on these motions"
+        result["error"] = f"Every trajectory broke: lower `time_step`, or {remedy}."
+    return result
 
 
 COMMANDS = (label, train, evaluate, dynamics)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from aiida_msml.data_types.base import RecordData, molecule_attributes
-from aiida_msml.engine.records.ensemble import Ensemble, open_ensemble
+from aiida_msml.engine.records.ensemble import FINAL_STATE, Ensemble, open_ensemble
 
 
 class EnsembleData(RecordData):
@@ -24,4 +24,5 @@ class EnsembleData(RecordData):
                 **molecule_attributes(ensemble.molecule),
                 **ensemble.summary(),
                 "iteration": ensemble.iteration,
+                "has_final_state": all(FINAL_STATE in file for file in ensemble.files),
             }

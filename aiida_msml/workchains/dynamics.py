@@ -4,22 +4,31 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aiida import orm
-from aiida.engine import ProcessBuilder
+from aiida.engine import ProcessBuilder, if_
 
-from aiida_msml.calculations.ensemble import check_dynamics, common_molecule
+from aiida_msml.calculations.ensemble import (
+    MODEL_PORTS,
+    EnsembleCalculation,
+    check_dynamics,
+    check_same_models,
+    common_molecule,
+    jobs_of,
+    models_of,
+)
 from aiida_msml.calculations.inputs import Inputs, in_order
 from aiida_msml.calculations.results import state_populations
 from aiida_msml.data_types import EnsembleData, ModelData, NormalModesData, ThresholdsData
 from aiida_msml.data_types.structure import structure_frame
+from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.base import merge
-from aiida_msml.engine.settings.dynamics import ModelDynamicsSettings
+from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettings, ModelDynamicsSettings
 from aiida_msml.engine.settings.jobs import MinimumSettings
 from aiida_msml.workchains.base import StagedWorkChain, after_children
 from aiida_msml.workchains.builders import attributes_of, staged_builder, with_stated_electrons
 from aiida_msml.workchains.lookup import loop_that_gave
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
-from aiida_msml.workchains.restarts import MinimumRestart
+from aiida_msml.workchains.restarts import EnsembleRestart, MinimumRestart
 from aiida_msml.workchains.steps import as_reference, finished_minima, gather_ensemble, launch_ensemble
 
 
@@ -33,8 +42,26 @@ def _molecule(settings: ModelDynamicsSettings, inputs: Inputs) -> Molecule:
     return built(charge if settings.charge is None else settings.charge, settings.multiplicity or multiplicity)
 
 
+def _shared_settings(earlier: EnsembleData) -> dict[str, Any]:
+    """Those of an ensemble's first job, for all its trajectories."""
+    stored = jobs_of(earlier)[0].inputs.settings.get_dict()
+    shared = {name: value for name, value in stored.items() if name in DynamicsSettings.model_fields}
+    return {**shared, "trajectories": earlier.base.attributes.get("trajectories")}
+
+
+def _continuations(earlier: EnsembleData, duration: float) -> list[tuple[EnsembleSettings, dict[str, Any]]]:
+    """The settings and other inputs of one job for each that ran a part of the ensemble."""
+    return [
+        (
+            EnsembleSettings.parse({**job.inputs.settings.get_dict(), "duration": duration}),
+            {**models_of(job), "earlier": job.outputs.ensemble},
+        )
+        for job in jobs_of(earlier)
+    ]
+
+
 class DynamicsWorkChain(StagedWorkChain):
-    """The model's own minimum and normal modes, a Wigner sample, and a surface-hopping ensemble."""
+    """The model's own minimum and normal modes, a Wigner sample, and an ensemble; or more of an earlier ensemble."""
 
     stages = ("dynamics",)
     settings_class = ModelDynamicsSettings
@@ -42,18 +69,28 @@ class DynamicsWorkChain(StagedWorkChain):
     @classmethod
     def define(cls, spec: Any) -> None:
         super().define(spec)
-        spec.input_namespace("structures", valid_type=orm.StructureData, help="The starting isomers.")
+        spec.input_namespace("structures", valid_type=orm.StructureData, required=False, help="The starting isomers.")
+        spec.input("earlier", valid_type=EnsembleData, required=False, help="In place of `structures`: continue this.")
         spec.input("model", valid_type=ModelData)
         spec.input("auxiliary_model", valid_type=ModelData, required=False, help="To flag uncertain trajectories.")
         spec.input("thresholds", valid_type=ThresholdsData, required=False, help="To flag uncertain trajectories.")
-        spec.outline(cls.find_minima, cls.run_ensemble, cls.analyse)
-        spec.output_namespace("modes", valid_type=NormalModesData)
+        spec.outline(if_(cls.continues)(cls.run_on).else_(cls.find_minima, cls.run_ensemble), cls.analyse)
+        spec.output_namespace("modes", valid_type=NormalModesData, required=False)
         spec.output("ensemble", valid_type=EnsembleData)
         spec.output("populations", valid_type=orm.ArrayData)
 
     @classmethod
     def check(cls, settings: ModelDynamicsSettings, inputs: Inputs) -> None:
-        check_dynamics(settings.ensemble(), _molecule(settings, inputs), inputs)
+        if bool(inputs.get("structures")) == ("earlier" in inputs):
+            raise InputError("Dynamics starts from `structures` or continues an `earlier` ensemble: give exactly one.")
+        if "earlier" not in inputs:
+            check_dynamics(settings.ensemble(), _molecule(settings, inputs), inputs)
+            return
+        earlier = inputs["earlier"]
+        settings.check_continues(ModelDynamicsSettings.parse(_shared_settings(earlier)))
+        check_same_models(jobs_of(earlier)[0], inputs)
+        for own, job_inputs in _continuations(earlier, settings.duration):
+            EnsembleCalculation.check(own, job_inputs)
 
     @classmethod
     def get_builder_from_protocol(
@@ -78,6 +115,29 @@ class DynamicsWorkChain(StagedWorkChain):
         cls.check_inputs(builder)
         return builder
 
+    @classmethod
+    def get_builder_to_continue(
+        cls,
+        code: orm.AbstractCode,
+        ensemble: EnsembleData,
+        overrides: Mapping[str, Any],
+        options: Mapping[str, Any] | None = None,
+    ) -> ProcessBuilder:
+        """`overrides` gives the new total `duration`. The result equals a run of that length from the outset."""
+        builder = staged_builder(cls, code, options)
+        builder.update(models_of(jobs_of(ensemble)[0]), earlier=ensemble)
+        builder["settings"] = merge(_shared_settings(ensemble), overrides)
+        cls.check_inputs(builder)
+        return builder
+
+    def continues(self) -> bool:
+        return "earlier" in self.inputs
+
+    def run_on(self) -> None:
+        self.report(f"Continuing {self.settings.trajectories} trajectories to {self.settings.duration:g} fs.")
+        for settings, inputs in _continuations(self.inputs.earlier, self.settings.duration):
+            self.launch_job("ensemble", EnsembleRestart, "dynamics", settings, part=True, **inputs)
+
     def find_minima(self) -> None:
         molecule, model = _molecule(self.settings, self.inputs), self.inputs.model
         self.report(f"Finding the model's minimum and normal modes of {molecule.formula}.")
@@ -92,7 +152,7 @@ class DynamicsWorkChain(StagedWorkChain):
         modes = {isomer: outputs.modes for isomer, outputs in finished_minima(self).items()}
         self.out("modes", modes)
         self.report(f"Running {self.settings.trajectories} trajectories of {self.settings.duration:g} fs.")
-        models = {port: self.inputs.get(port) for port in ("model", "auxiliary_model", "thresholds")}
+        models = {port: self.inputs.get(port) for port in MODEL_PORTS}
         launch_ensemble(self, "ensemble", self.settings.ensemble(), modes=modes, **models)
 
     @after_children

@@ -59,7 +59,11 @@ class Altered(Potential):
     """A potential whose predictions pass through `change(positions, prediction) -> fields to replace`."""
 
     def __init__(self, inner, change):
-        self.inner, self.change, self.n_states = inner, change, inner.n_states
+        self.inner, self.change, self.n_states, self.offers = inner, change, inner.n_states, inner.offers
+
+    def include(self, extras):
+        super().include(extras)
+        self.inner.include(extras)
 
     def evaluate(self, positions, gradient_states):
         found = self.inner.evaluate(positions, gradient_states)

@@ -13,7 +13,10 @@ from tests.engine.molecules import Altered, morse
 COMMON = {"trajectories": 12, "duration": 30, "thresholds": [0.05, 0.05], "hop_probability_tolerance": 0.01}
 RECIPES = {
     "landau-zener": {"stop_after_ground_state": 3},
-    "gap-driven": {"gap_driven": {}, "stop_factor": 1.5},
+    "gap-driven": {"gap_driven": {}},
+    "zhu-nakamura": {"hopping": "zhu-nakamura", "thermostat": {"temperature": 2000}, "energy_interval": 0.75},
+    "vectors": {"hopping": "fewest-switches", "thermostat": {"temperature": 2000}, "stop_after_ground_state": 8},
+    "curvature": {"hopping": "fewest-switches", "fewest_switches": {"couplings": "curvature"}},
 }
 
 
@@ -41,10 +44,13 @@ def kill():
     raise KilledError
 
 
-def contents(run, ensemble):
+def series_and_tables(ensemble):
     [file] = ensemble.files
-    arrays = {name: values[()] for name, values in file.items()} | run.candidates.arrays()
-    return {name: values.tobytes() for name, values in arrays.items()}
+    return {name: values[()].tobytes() for name, values in file.items()}
+
+
+def contents(run, ensemble):
+    return series_and_tables(ensemble) | {name: values.tobytes() for name, values in run.candidates.arrays().items()}
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +77,18 @@ def test_cancelled_and_killed_jobs_add_up_to_an_unbroken_one(run, tmp_path, reci
     # A finished job's output is written again without the potential.
     assert contents(run, run(after_calls(1, kill), checkpoints=Checkpoints(folder), **settings)) == expected
     assert run.recalled == [steps]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_continued_ensemble_equals_a_longer_one(run, tmp_path, recipe):
+    settings, folder = COMMON | RECIPES[recipe], tmp_path / "checkpoint"
+    expected = series_and_tables(run(doubted(), **settings))
+    short = run(doubted(), cores=2, **settings | {"duration": 4.25})
+    longer = run(doubted(), short, **settings | {"duration": 8})
+    with pytest.raises(KilledError):
+        run(after_calls(35, kill), longer, checkpoints=Checkpoints(folder), **settings)
+    assert series_and_tables(run(doubted(), longer, checkpoints=Checkpoints(folder), **settings)) == expected
+    assert 0 < run.recalled[0] <= 12 * 35
 
 
 @pytest.mark.parametrize("damaged", ["batches", "trajectories-0-6", "trajectories-6-12-1"])

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -14,12 +13,14 @@ from aiida_msml.engine.arrays import Backend, Floats
 from aiida_msml.engine.checkpoints import Checkpoints
 from aiida_msml.engine.dynamics import stops
 from aiida_msml.engine.dynamics.assembly import assemble
+from aiida_msml.engine.dynamics.continuation import copy_series, last_frames, take_up
 from aiida_msml.engine.dynamics.parts import Table
+from aiida_msml.engine.dynamics.propagator import Propagator
 from aiida_msml.engine.dynamics.recorder import Recorder, offer_type
 from aiida_msml.engine.dynamics.resumption import BatchCheckpoints
 from aiida_msml.engine.dynamics.swarm import Swarm
 from aiida_msml.engine.potentials.base import Potential, Runtime
-from aiida_msml.engine.records.ensemble import Outcome, create_ensemble
+from aiida_msml.engine.records.ensemble import FINAL_STATE, Ensemble, Outcome, create_ensemble
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.starts import InitialConditions
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
@@ -34,12 +35,13 @@ class _BatchResult:
     endings: Table
     hops: Table
     offers: Table
+    state: Table
     recalled: int
 
 
 def run_ensemble(
     make_potential: Callable[[], Potential],
-    starts: InitialConditions,
+    starts: InitialConditions | Ensemble,
     settings: EnsembleSettings,
     output: Path,
     runtime: Runtime,
@@ -48,34 +50,53 @@ def run_ensemble(
 ) -> Frames:
     """Write the ensemble to `output`, and return the frames that its trajectories offer for labelling.
 
-    Each thread makes a potential of its own. With `thresholds`, it must give auxiliary energies. `on_recall` is
-    told how many steps came from an earlier job's checkpoints.
+    `starts` may be a shorter ensemble from one such call, which is copied and continued. Each thread makes a potential
+    of its own. With `thresholds`, it must give auxiliary energies. `on_recall` is told how many steps came from an
+    earlier job's checkpoints.
     """
+    earlier, starts = (starts, last_frames(starts)) if isinstance(starts, Ensemble) else (None, starts)
     first = make_potential()
+    extras = settings.extras(first.offers) if first.n_states > 1 else set()
     threads = 1 if first.backend.on_device else min(runtime.cores, len(starts))
     edges = _batch_edges(starts, threads, first.backend, runtime.checkpoints)
-    own = threading.local()
+    own, reached = threading.local(), dict.fromkeys(edges, 0)
 
     def run_batch(rows: slice) -> _BatchResult:
+        def show_progress() -> None:
+            reached[rows.start] = len(recorder.endings) * settings.steps
+            reached[rows.start] -= len(propagator.now) * (settings.steps - propagator.step)
+            runtime.progress(sum(reached.values()), len(starts) * settings.steps)
+
+        runtime.checkpoints.stop_if_needed()
         if not hasattr(own, "potential"):
             own.potential = first if threads == 1 else make_potential()
+            own.potential.include(extras)
+        recorder = Recorder(file, rows, settings.first_trajectory + np.arange(rows.start, rows.stop), first.backend)
+        propagator = assemble(own.potential, starts[rows], settings, recorder, thresholds)
+        saved = BatchCheckpoints(runtime.checkpoints, f"trajectories-{rows.start}-{rows.stop}", propagator)
         # Trajectories that blow up are caught by `stops.Broken`, and need no warning.
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-            return _run_batch(own.potential, starts, rows, settings, file, thresholds, runtime.checkpoints)
+            if earlier:
+                take_up(propagator, earlier, rows)
+            inherited = propagator.steps_taken if earlier else 0
+            if not saved.restore() and not earlier:
+                propagator.start(_swarm(starts[rows], first.backend))
+            recalled = propagator.steps_taken - inherited
+            saved.run(settings.steps, show_progress)
+            return _finish(propagator, recalled)
 
-    results = []
     with (
-        create_ensemble(output, starts.molecule, first.n_states, len(starts), settings) as file,
+        create_ensemble(output, starts.molecule, first.n_states, len(starts), settings, extras) as file,
         threadpool_limits(1),
         ThreadPoolExecutor(threads) as pool,
     ):
-        for done, result in zip(edges[1:], pool.map(run_batch, map(slice, edges, edges[1:])), strict=True):
-            results.append(result)
-            runtime.progress(done, len(starts))
+        if earlier:
+            copy_series(earlier, file)
+        results = list(pool.map(run_batch, map(slice, edges, edges[1:])))
         endings = np.concatenate([result.endings for result in results])
         endings["isomer"], endings["n_modes"] = starts.isomers, starts.n_modes
-        file["endings"] = endings
-        hops = np.concatenate([result.hops for result in results])
+        file["endings"], file[FINAL_STATE] = endings, np.concatenate([result.state for result in results])
+        hops = np.concatenate([*([earlier.hops] if earlier else []), *(result.hops for result in results)])
         file["hops"] = hops[np.lexsort((hops["step"], hops["trajectory"]))]
     on_recall(sum(result.recalled for result in results))
 
@@ -94,33 +115,20 @@ def _batch_edges(starts: InitialConditions, threads: int, backend: Backend, chec
     return list(plan["edges"].tolist())
 
 
-def _run_batch(
-    potential: Potential,
-    starts: InitialConditions,
-    rows: slice,
-    settings: EnsembleSettings,
-    file: h5py.File,
-    thresholds: Floats | None,
-    checkpoints: Checkpoints,
-) -> _BatchResult:
-    checkpoints.stop_if_needed()
-    backend, own = potential.backend, starts[rows]
-    recorder = Recorder(file, rows, settings.first_trajectory + np.arange(rows.start, rows.stop), backend)
-    propagator = assemble(potential, own, settings, recorder, thresholds)
-    saved = BatchCheckpoints(checkpoints, f"trajectories-{rows.start}-{rows.stop}", propagator)
-    if not saved.restore():
-        arrays = (np.arange(len(own)), np.arange(len(own)), own.states.astype(np.int64))
-        propagator.start(Swarm(*map(backend.put, (*arrays, own.positions.copy(), own.velocities.copy()))))
-    recalled = int(recorder.endings["step"].sum(dtype=np.int64)) + propagator.step * len(propagator.now)
-    saved.run(settings.steps)
+def _swarm(starts: InitialConditions, backend: Backend) -> Swarm:
+    arrays = (np.arange(len(starts)), np.arange(len(starts)), starts.states.astype(np.int64))
+    return Swarm(*map(backend.put, (*arrays, starts.positions.copy(), starts.velocities.copy())))
+
+
+def _finish(propagator: Propagator, recalled: int) -> _BatchResult:
+    state, recorder, backend = propagator.state(), propagator.recorder, propagator.integrator.potential.backend
     propagator.finish()
     recorder.write(recorder.take())
-
     endings = recorder.endings
     uncertain = next((stop for stop in propagator.stops if isinstance(stop, stops.Uncertain)), None)
     endings["uncertain_step"] = backend.get(uncertain.first_steps) if uncertain else -1
     offers = np.concatenate([*recorder.tables["offers"], _final_offers(endings, uncertain, backend)])
-    return _BatchResult(endings, np.concatenate(recorder.tables["hops"]), offers, recalled)
+    return _BatchResult(endings, np.concatenate(recorder.tables["hops"]), offers, state, recalled)
 
 
 def _final_offers(endings: Table, uncertain: stops.Uncertain | None, backend: Backend) -> Table:

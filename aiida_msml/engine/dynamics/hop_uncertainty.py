@@ -10,7 +10,11 @@ from aiida_msml.engine.records.frames import HOP_PROBABILITY
 
 
 class HopUncertainty:
-    """An observer that offers those frames for labelling."""
+    """An observer that offers those frames for labelling.
+
+    It compares Landau-Zener probabilities whatever the hopping rule. They need only energies, which is all that the
+    auxiliary model gives, and every rule tends to them at a narrow crossing.
+    """
 
     def __init__(self, tolerance: float, time_step: float, backend: Backend, recorder: Recorder) -> None:
         self._tolerance, self._time_step, self._backend, self._recorder = tolerance, time_step, backend, recorder

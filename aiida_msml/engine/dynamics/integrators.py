@@ -27,7 +27,10 @@ class Verlet(Part):
         self._set_kinetic(swarm)
 
     def advance(self, now: Swarm) -> Swarm:
-        velocities = now.velocities + self._half_kick * now.forces
+        return self._advance(now, now.velocities)
+
+    def _advance(self, now: Swarm, velocities: Array) -> Swarm:
+        velocities = velocities + self._half_kick * now.forces
         after = Swarm(now.slots, now.index, now.states, now.positions + self.time_step * velocities, velocities)
         self._set_forces(after)
         velocities += self._half_kick * after.forces
@@ -45,6 +48,7 @@ class Verlet(Part):
     def _evaluate(self, swarm: Swarm, gradient_states: Array) -> Array:
         found = self.potential.evaluate(swarm.positions, gradient_states)
         swarm.energies, swarm.auxiliary_energies = found.energies, found.auxiliary_energies
+        swarm.couplings, swarm.oscillator_strengths = found.couplings, found.oscillator_strengths
         return found.gradients
 
 

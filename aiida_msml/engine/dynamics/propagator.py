@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aiida_msml.engine.arrays import Array
+from aiida_msml.engine.dynamics.hops import HoppingRule, Hops
 from aiida_msml.engine.dynamics.integrators import Verlet
-from aiida_msml.engine.dynamics.landau_zener import Hops, LandauZener
 from aiida_msml.engine.dynamics.parts import Part, Table, as_table
 from aiida_msml.engine.dynamics.recorder import Recorder
 from aiida_msml.engine.dynamics.stops import Stop, any_of
@@ -25,7 +25,7 @@ class Propagator:
     integrator: Verlet
     recorder: Recorder
     stops: Sequence[Stop]  # where several fire at once, the first names the outcome
-    hopping: LandauZener | None = None
+    hopping: HoppingRule | None = None
     observers: list[Observer] = field(default_factory=list)
     step: int = field(init=False, default=0)
     before: Swarm = field(init=False)
@@ -54,6 +54,11 @@ class Propagator:
     def finish(self) -> None:
         if len(self.now):
             self._judge(last=True)
+
+    @property
+    def steps_taken(self) -> int:
+        """By all its trajectories together."""
+        return int(self.recorder.endings["step"].sum(dtype=np.int64)) + self.step * len(self.now)
 
     def state(self) -> Table:
         size, backend = len(self.recorder.endings), self.integrator.potential.backend
@@ -98,14 +103,14 @@ class Propagator:
         return len(self.now) > 0
 
     def _hop(self, now: Swarm, after: Swarm, hops: Hops) -> None:
-        """A gap's minimum shows one step late, so that step is taken again on the new surface."""
-        put, made = self.integrator.potential.backend.put, ~hops.frustrated
-        if not made.any():
+        """A hop shows one step late, so that step is taken again on the new surface."""
+        put, changed = self.integrator.potential.backend.put, ~hops.frustrated | hops.reverses
+        if not changed.any():
             return
-        rows = put(hops.rows[made])
+        rows = put(hops.rows[changed])
         hopped = now[rows]
-        hopped.states = put(hops.targets[made])
-        hopped.velocities *= put(hops.velocity_factors[made])[:, None, None]
+        hopped.states = put(np.where(hops.frustrated, hops.sources, hops.targets)[changed])
+        hopped.velocities = put(hops.velocities[changed])
         self.integrator.start(hopped)
         now[rows] = hopped
         after[rows] = self.integrator.advance(hopped)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiida_msml.engine.arrays import Array, Backend, Ints
-from aiida_msml.engine.dynamics.landau_zener import Hops
+from aiida_msml.engine.dynamics.hops import Hops
 from aiida_msml.engine.dynamics.parts import Table
 from aiida_msml.engine.dynamics.swarm import Swarm
 from aiida_msml.engine.records.ensemble import ending_type, hop_type, series_strides

@@ -1,6 +1,6 @@
 """Runs a batch in pieces and keeps each among the checkpoints, since a killed job's HDF5 file cannot be trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from io import BytesIO
 
@@ -33,7 +33,7 @@ class BatchCheckpoints:
         if head is None:
             return False
         count, step, end = head["counts"].tolist()
-        reached = 0
+        reached = recorder.start
         for piece in self._read_pieces(count):
             if piece is None or piece["steps"][0] != reached:
                 return False
@@ -46,7 +46,7 @@ class BatchCheckpoints:
         self._propagator.restore(head["state"], step)
         return True
 
-    def run(self, steps: int) -> None:
+    def run(self, steps: int, on_save: Callable[[], None]) -> None:
         """Bring the batch to its last step. That is saved too, in case the job's output is damaged on its way."""
         propagator, recorder = self._propagator, self._propagator.recorder
         while propagator.step < steps and len(propagator.now):
@@ -57,6 +57,7 @@ class BatchCheckpoints:
             self._pieces += 1
             counts = np.array([self._pieces, propagator.step, recorder.start])
             self._save(self._name, {"counts": counts, "endings": recorder.endings, "state": propagator.state()})
+            on_save()
 
     def _read_pieces(self, count: int) -> Iterator[Piece | None]:
         return (self._load(f"{self._name}-{number}") for number in range(count))

@@ -21,7 +21,7 @@ class Stop(Protocol):
 
 
 class Broken(Part):
-    """Non-finite numbers, collapsed atoms, or a total energy that has left its starting value."""
+    """Non-finite numbers, collapsed atoms, or a total energy, with any thermostat's, that has left its start."""
 
     remembers = ("_initial",)
 
@@ -33,6 +33,8 @@ class Broken(Part):
 
     def __call__(self, swarm: Swarm, step: int) -> Verdicts:
         total = swarm.potential_energy + swarm.kinetic
+        if swarm.bath_energies is not None:
+            total += swarm.bath_energies
         if step == 0:
             self._initial[:] = total
         verdicts = {Outcome.NON_FINITE: ~self._xp.isfinite(swarm.energies.sum(-1) + swarm.kinetic)}

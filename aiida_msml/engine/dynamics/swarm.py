@@ -22,6 +22,10 @@ class Swarm:
     kinetic: Array = None
     energies: Array = None
     auxiliary_energies: Array = None
+    couplings: Array = None
+    oscillator_strengths: Array = None
+    chains: Array = None  # (rows, 2, links): the places and speeds of a thermostat
+    bath_energies: Array = None  # what a thermostat adds to the conserved energy
 
     def __len__(self) -> int:
         return len(self.slots)

@@ -8,17 +8,20 @@ from aiida_msml.engine.records.ensemble import Ensemble, Outcome
 
 def write_trajectories(path: Path, ensemble: Ensemble) -> None:
     """Every frame names its trajectory's outcome, so that a broken one cannot pass for a good one."""
+    stored = {"energies": ensemble.energies, "oscillator_strengths": ensemble.oscillator_strengths}
     with path.open("w", encoding="utf-8") as file:
         for row, ending in enumerate(ensemble.endings):
             last = int(ending["step"])
-            states, energies = ensemble.states[row, : last + 1], ensemble.energies[row, : last + 1]
+            states = ensemble.states[row, : last + 1]
+            by_frame = {name: series[row] for name, series in stored.items() if series is not None}
             geometries = dict(zip(range(0, last, ensemble.stride), ensemble.positions[row], strict=False))
             hops = ensemble.hops[(ensemble.hops["trajectory"] == ending["trajectory"]) & ~ensemble.hops["frustrated"]]
             geometries.update(zip(hops["step"].tolist(), hops["positions"], strict=True))
             geometries[last] = ending["positions"]
             for step in sorted(geometries):
+                frame, between = divmod(step, ensemble.energy_stride)
                 info = {
-                    "energies": energies[step],
+                    **({} if between else {name: values[frame] for name, values in by_frame.items()}),
                     "trajectory": ending["trajectory"],
                     "time": round(step * ensemble.time_step, 9),
                     "step": step,

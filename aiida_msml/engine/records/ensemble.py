@@ -1,10 +1,11 @@
 """The ensemble file: chunked HDF5, written while trajectories run and read lazily."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
-from typing import Any
+from math import comb
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 
 from aiida_msml.engine.arrays import Bools, Floats, Ints
 from aiida_msml.engine.records import hdf5
+from aiida_msml.engine.records.frames import Extra
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
 
 CHUNK_TRAJECTORIES = 16
 CHUNK_BYTES = 2**16
 COPY_BYTES = 2**25
+FINAL_STATE = "final_state"  # the table from which a longer run goes on
 
 
 class Outcome(IntEnum):
@@ -58,38 +61,61 @@ def hop_type(n_atoms: int) -> np.dtype[np.void]:
     )
 
 
-def series_layout(n_atoms: int, n_states: int) -> dict[str, tuple[tuple[int, ...], str, float, bool]]:
-    """Each time series' shape per frame, type, value after a trajectory's end, and whether it is strided."""
+class SeriesLayout(NamedTuple):
+    shape: tuple[int, ...]  # of one frame
+    dtype: str
+    stride: str | None  # the attribute, of the file and of the settings, with the steps between frames
+    fill: float = np.nan  # after a trajectory's end
+
+
+def series_layout(n_atoms: int, n_states: int) -> dict[str, SeriesLayout]:
     return {
-        "states": ((), "i1", -1, False),
-        "energies": ((n_states,), "f8", np.nan, False),
-        "kinetic_energies": ((), "f4", np.nan, False),
-        "positions": ((n_atoms, 3), "f4", np.nan, True),
-        "velocities": ((n_atoms, 3), "f4", np.nan, True),
+        "states": SeriesLayout((), "i1", None, -1),
+        "energies": SeriesLayout((n_states,), "f8", "energy_stride"),
+        "kinetic_energies": SeriesLayout((), "f4", "energy_stride"),
+        "bath_energies": SeriesLayout((), "f4", "energy_stride"),
+        "oscillator_strengths": SeriesLayout((comb(n_states, 2),), "f4", "energy_stride"),
+        "positions": SeriesLayout((n_atoms, 3), "f4", "stride"),
+        "velocities": SeriesLayout((n_atoms, 3), "f4", "stride"),
     }
 
 
 def series_strides(file: h5py.File) -> dict[str, int]:
     """The steps between the frames of each time series in a file."""
-    return {name: int(file.attrs["stride"]) if strided else 1 for name, (*_, strided) in series_layout(0, 0).items()}
+    layouts = {name: layout for name, layout in series_layout(0, 0).items() if name in file}
+    return {name: int(file.attrs.get(layout.stride, 1)) if layout.stride else 1 for name, layout in layouts.items()}
 
 
 @contextmanager
 def create_ensemble(
-    target: hdf5.Source, molecule: Molecule, n_states: int, trajectories: int, settings: EnsembleSettings
+    target: hdf5.Source,
+    molecule: Molecule,
+    n_states: int,
+    trajectories: int,
+    settings: EnsembleSettings,
+    extras: Collection[Extra] = (),
 ) -> Iterator[h5py.File]:
     """Make the time series. The caller fills them, and adds the tables `endings` and `hops`."""
+    present = {
+        "bath_energies": settings.thermostat and not settings.gap_driven,
+        "oscillator_strengths": "oscillator_strengths" in extras,
+    }
     with hdf5.create_file(target, "ensemble") as file:
         hdf5.write_molecule(file, molecule)
-        file.attrs.update(time_step=settings.time_step, stride=settings.stride, iteration=settings.iteration)
-        for name, (shape, dtype, fill, strided) in series_layout(molecule.n_atoms, n_states).items():
-            frames = settings.steps // (settings.stride if strided else 1) + 1
+        for name in ("time_step", "stride", "energy_stride", "iteration"):
+            file.attrs[name] = getattr(settings, name)
+        for name, (shape, dtype, stride, fill) in series_layout(molecule.n_atoms, n_states).items():
+            if not present.get(name, True):
+                continue
+            frames = settings.steps // (getattr(settings, stride) if stride else 1) + 1
             rows = min(trajectories, CHUNK_TRAJECTORIES)
             most = max(1, CHUNK_BYTES // (rows * np.dtype(dtype).itemsize * int(np.prod(shape))))
             # Chunks that divide the length evenly leave no padding on disk.
-            columns = -(-frames // -(-frames // most))
+            chunks = (rows, -(-frames // -(-frames // most)), *shape)
+            # States seldom change, so compressing them saves more than thinning them would, and loses nothing.
+            compression = "gzip" if name == "states" and settings.energy_stride > 1 else None
             file.create_dataset(
-                name, (trajectories, frames, *shape), dtype, chunks=(rows, columns, *shape), fillvalue=fill
+                name, (trajectories, frames, *shape), dtype, chunks=chunks, fillvalue=fill, compression=compression
             )
         yield file
 
@@ -121,22 +147,28 @@ class Series:
 
 
 class Ensemble:
-    """The open files of an ensemble, each with some of its trajectories. Series are indexed [row, step or frame].
+    """The open files of an ensemble, each with some of its trajectories. Series are indexed [row, frame].
 
-    At a hop, the stored state and velocities are those after it.
+    `states` has a frame at every step, `positions` and `velocities` one every `stride` steps, and the others one
+    every `energy_stride`. At a hop, the stored state and velocities are those after it.
     """
 
     def __init__(self, files: Sequence[h5py.File]) -> None:
         def series(name: str) -> Series:
             return Series([part[name] for part in files])
 
+        def optional(name: str) -> Series | None:
+            return series(name) if all(name in part for part in files) else None
+
         self.files, file = files, files[0]
         self.molecule = hdf5.read_molecule(file)
         self.time_step = float(file.attrs["time_step"])
         self.stride = int(file.attrs["stride"])
+        self.energy_stride = int(file.attrs.get("energy_stride", 1))
         self.iteration = int(file.attrs["iteration"])
         self.states, self.energies = series("states"), series("energies")
         self.kinetic_energies = series("kinetic_energies")
+        self.bath_energies, self.oscillator_strengths = optional("bath_energies"), optional("oscillator_strengths")
         self.positions, self.velocities = series("positions"), series("velocities")
         self.endings: NDArray[np.void] = series("endings")[:]
         self.hops: NDArray[np.void] = series("hops")[:]
@@ -164,6 +196,14 @@ class Ensemble:
         if certain_only:
             last = np.where(endings["uncertain_step"] < 0, last, endings["uncertain_step"] - 1)
         return np.asarray(last // self.stride + 1)
+
+    def conserved_energies(self, row: int) -> Floats:
+        """A trajectory's total energy, with any thermostat's, at each stored energy up to its end."""
+        states = self.states[row, : self.endings["step"][row] + 1 : self.energy_stride]
+        frames = slice(len(states))
+        bath = 0 if self.bath_energies is None else self.bath_energies[row, frames]
+        potential = self.energies[row, frames][np.arange(len(states)), states]
+        return np.asarray(potential + self.kinetic_energies[row, frames] + bath)
 
     def gather(self, series: Series, rows: Ints, columns: Ints) -> Floats:
         """Scattered entries of a series, without reading the rest."""
@@ -198,6 +238,8 @@ def write_ensemble(target: hdf5.Source, ensemble: Ensemble) -> None:
     with hdf5.create_file(target, "ensemble") as file:
         file.attrs.update(first.attrs)
         for name, like in first.items():
+            if name == FINAL_STATE or not all(name in part for part in ensemble.files):
+                continue
             series = Series([part[name] for part in ensemble.files])
             copy = file.create_dataset_like(name, like, shape=series.shape)
             rows = max(1, COPY_BYTES // (series.dtype.itemsize * int(np.prod(series.shape[1:]))))

@@ -1,6 +1,6 @@
 """Samples of the harmonic Wigner distribution."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.errors import CalculationError, InputError
 from aiida_msml.engine.potentials.base import Potential
+from aiida_msml.engine.randomness import derive_seed, uniform
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.starts import InitialConditions, NormalModes
 from aiida_msml.engine.sampling.normal_modes import hessian, normal_modes
@@ -19,6 +20,8 @@ from aiida_msml.engine.units import AMU, BOLTZMANN, HBAR, WAVENUMBER
 IMAGINARY_NOISE = 20.0
 MAX_WINDOW_ATTEMPTS = 2000
 HOPELESS_DRAWS = 5000
+# Twice the brightest of so many samples is seldom exceeded, even by a state that only vibrations make bright.
+TRIAL_SAMPLES, CEILING_FACTOR = 100, 2.0
 
 
 def check_real(modes: NormalModes) -> None:
@@ -64,31 +67,43 @@ def sample_initial_conditions(
     numbers = settings.first_trajectory + np.arange(settings.trajectories)
     isomers = numbers % len(minima)
     molecule = minima[0].molecule
-    phase_space = np.empty((2, len(numbers), molecule.n_atoms, 3))
+    phase_space, states = np.empty((2, len(numbers), molecule.n_atoms, 3)), np.empty(len(numbers), int)
     for isomer in np.unique(isomers):
         own = isomers == isomer
-        phase_space[:, own] = _sample_in_window(minima[isomer], settings, numbers[own], potential)
+        phase_space[:, own], states[own] = _sample_in_window(minima[isomer], settings, numbers[own], potential)
     n_modes = np.array([len(modes.frequencies) for modes in minima])[isomers]
-    states = np.full(len(numbers), settings.initial_state)
     return InitialConditions(molecule, phase_space[0], phase_space[1], states, isomers, n_modes)
 
 
-def _sample_in_window(modes: NormalModes, settings: EnsembleSettings, keys: Ints, potential: Potential) -> Floats:
-    samples, window = np.array(sample_wigner(modes, settings, keys)), settings.excitation_window
-    if window is None:
-        return samples
-
-    def excitation(positions: Floats) -> Floats:
-        energies = potential.evaluate_states(positions, []).energies
-        return np.asarray(energies[:, settings.initial_state] - energies[:, 0])
-
-    vertical = float(excitation(modes.positions[None])[0])
+def _sample_in_window(
+    modes: NormalModes, settings: EnsembleSettings, keys: Ints, potential: Potential
+) -> tuple[Floats, Ints]:
+    """Positions and velocities, and states. A sample is drawn again until it absorbs."""
+    samples, states = np.array(sample_wigner(modes, settings, keys)), np.full(len(keys), settings.initial_state)
+    if (window := settings.excitation_window) is None:
+        return samples, states
+    potential.include(["oscillator_strengths"] if window.by_brightness else [])
+    [levels] = potential.evaluate_states(modes.positions[None], []).energies
+    vertical = float(levels[settings.initial_state] - levels[0])
     centre = window.centre or vertical
-    pending = np.arange(len(keys))
-    for attempt in range(1, MAX_WINDOW_ATTEMPTS):
-        pending = pending[~(abs(excitation(samples[0, pending]) - centre) <= window.half_width)]
+
+    def weights(positions: Floats) -> Floats:
+        """Of each geometry's excited states."""
+        found = potential.evaluate_states(positions, [])
+        inside = abs(found.energies[:, 1:] - found.energies[:, :1] - centre) <= window.half_width
+        if not window.by_brightness or found.oscillator_strengths is None:
+            return np.where(np.arange(1, potential.n_states) == settings.initial_state, inside, 0.0)
+        return np.where(inside, found.oscillator_strengths[:, : potential.n_states - 1].clip(min=0), 0.0)
+
+    ceiling = _brightness_ceiling(modes, settings, weights) if window.by_brightness else 1.0
+    seed, pending = derive_seed(settings.seed, "absorption"), np.arange(len(keys))
+    for attempt in range(1, MAX_WINDOW_ATTEMPTS if ceiling else 0):
+        sums = weights(samples[0, pending]).cumsum(axis=1)
+        absorbs = sums > uniform(seed, keys[pending], attempt)[:, None] * np.maximum(sums[:, -1:], ceiling)
+        states[pending] = 1 + absorbs.argmax(axis=1)
+        pending = pending[~absorbs[:, -1]]
         if not len(pending):
-            return samples
+            return samples, states
         if len(pending) == len(keys) and attempt * len(keys) > HOPELESS_DRAWS:
             break
         samples[:, pending] = sample_wigner(modes, settings, keys[pending], attempt)
@@ -96,6 +111,15 @@ def _sample_in_window(modes: NormalModes, settings: EnsembleSettings, keys: Ints
         f"Too few Wigner samples absorb within {centre:.2f} +- {window.half_width} eV, while the minimum "
         f"absorbs at {vertical:.2f} eV: move or widen `excitation_window`."
     )
+
+
+def _brightness_ceiling(modes: NormalModes, settings: WignerSettings, weights: Callable[[Floats], Floats]) -> float:
+    """The strength at which a sample is sure to be kept. Trial samples set it, which are the same in every split."""
+    totals = np.empty(0)
+    while np.count_nonzero(totals) < TRIAL_SAMPLES and len(totals) < HOPELESS_DRAWS:
+        keys = len(totals) + np.arange(TRIAL_SAMPLES)
+        totals = np.append(totals, weights(sample_wigner(modes, settings, keys, MAX_WINDOW_ATTEMPTS)[0]).sum(axis=1))
+    return CEILING_FACTOR * float(totals.max())
 
 
 def broaden(frames: Frames, potential: Potential, settings: BroadenSettings) -> tuple[Frames, int]:
