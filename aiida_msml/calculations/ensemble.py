@@ -164,6 +164,9 @@ class EnsembleCalculation(TrajectoryCalculation):
     def check(cls, settings: EnsembleSettings, inputs: Inputs) -> None:
         if "earlier" not in inputs:
             check_dynamics(*cls.check_starts(settings, inputs), inputs)
+            for node in in_order(inputs.get("modes", {})) or [inputs["initial_conditions"]]:
+                starts = node.read()
+                inputs["model"].card.check_bonds(starts.molecule, starts.positions)
             return
         job, *others = jobs_of(inputs["earlier"])
         if others or inputs.get("modes") or "initial_conditions" in inputs:

@@ -84,7 +84,10 @@ class DynamicsWorkChain(StagedWorkChain):
         if bool(inputs.get("structures")) == ("earlier" in inputs):
             raise InputError("Dynamics starts from `structures` or continues an `earlier` ensemble: give exactly one.")
         if "earlier" not in inputs:
-            check_dynamics(settings.ensemble(), _molecule(settings, inputs), inputs)
+            check_dynamics(settings.ensemble(), molecule := _molecule(settings, inputs), inputs)
+            for node in in_order(inputs["structures"]):
+                start = structure_frame(node, molecule.charge, molecule.multiplicity)
+                inputs["model"].card.check_bonds(molecule, start.positions)
             return
         earlier = inputs["earlier"]
         settings.check_continues(ModelDynamicsSettings.parse(_shared_settings(earlier)))

@@ -135,7 +135,8 @@ def test_a_hop_changes_the_momentum_in_its_direction_and_the_whole_next_step_use
         change = (masses * (velocities[1] - arrived)).ravel()
         assert abs(change @ along) == pytest.approx(np.linalg.norm(change) * np.linalg.norm(along), rel=1e-6)
         np.testing.assert_allclose(velocities[2], velocities[1] + kicks[1, new] + kicks[2, new], atol=1e-6)
-        assert np.ptp(ensemble.conserved_energies(row)[step - 1 : step + 2]) < hop["gap"] / 50
+        gained = (masses * (velocities[1] ** 2 - arrived**2)).sum() / 2
+        assert gained == pytest.approx(found.energies[1, old] - found.energies[1, new], abs=1e-4)
 
 
 @pytest.mark.parametrize("reverse", [False, True])

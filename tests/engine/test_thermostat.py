@@ -9,16 +9,17 @@ from aiida_msml.engine.dynamics.thermostat import NoseHooverVerlet
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.sampling.wigner import sample_initial_conditions
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
-from tests.engine.molecules import WATER, Altered, morse, water_modes
+from tests.engine.molecules import WATER, WATER_POSITIONS, Altered, morse, water_modes
 
 BOLTZMANN = constants.k / constants.e
 
 
 def test_the_kinetic_energy_is_canonical_in_the_vibrations(run):
     """Water has three. Six or nine degrees of freedom would double or triple the mean."""
-    settings = {"trajectories": 200, "initial_state": 0, "hopping": "none", "duration": 500}
+    starts = sample_initial_conditions([water_modes()], EnsembleSettings(trajectories=200, initial_state=0), morse())
+    starts.positions[:] = WATER_POSITIONS  # some Wigner samples lie high on this model's steep wall
     bath = {"temperature": 600, "time_constant": 10}
-    ensemble = run(morse(1), thermostat=bath, energy_interval=50, **settings)
+    ensemble = run(morse(1), starts, thermostat=bath, energy_interval=50, duration=500)
     assert ensemble.summary()["outcomes"] == {"completed": 200}
     kinetic = ensemble.kinetic_energies[:, 6:].ravel() / (BOLTZMANN * 600)
     assert stats.kstest(kinetic, stats.gamma(3 / 2).cdf).pvalue > 0.01
