@@ -1,17 +1,17 @@
 """One state-averaged singlet CASSCF point in OpenMolcas, with exact integrals and all gradients."""
 
-import re
 import sys
 
 import numpy as np
 
+from aiida_msml.engine.formats.openmolcas_input import geometry_values
+from aiida_msml.engine.formats.openmolcas_log import Log
+from aiida_msml.engine.formats.openmolcas_orbitals import write_orbitals
+from aiida_msml.engine.units import BOHR, HARTREE
 from benchmarks import peers
 from benchmarks.processes import Failed, run
 
 MEMORY_MB = 4000  # PySCF's default limit
-ENERGY = re.compile(r"RASSCF root number\s+\d+\s+Total energy:\s+(\S+)")
-GRADIENT_HEADING = "Molecular gradients"
-GRADIENT_LINE = re.compile(r"^\s*[A-Z]{1,2}\d+((?:\s+-?\d\.\d+E[+-]\d+){3})\s*$", re.MULTILINE)
 
 
 def run_openmolcas(folder, frames, problem, start):
@@ -26,22 +26,19 @@ def run_openmolcas(folder, frames, problem, start):
     seconds, output = run([*command, "--ignore_environment", "point.input"], folder, **variables)
     print(f" {seconds:.1f} s", file=sys.stderr)
 
-    energies = [float(energy) for energy in ENERGY.findall(output)[: frames.n_states]]
-    blocks = [GRADIENT_LINE.findall(block) for block in output.split(GRADIENT_HEADING)[1:]]
-    gradients = [[line.split() for line in lines[: frames.molecule.n_atoms]] for lines in blocks]
+    log = Log(output)
+    energies, gradients = log.energies() / HARTREE, log.gradients(frames.molecule.n_atoms) * BOHR / HARTREE
     if not len(energies) == len(gradients) == frames.n_states:
         raise Failed("\n".join(["OpenMolcas did not give every energy and gradient", *output.splitlines()[-30:]]))
-    return {"seconds": seconds - start_seconds, "energies": energies, "gradients": np.array(gradients, dtype=float)}
+    return {"seconds": seconds - start_seconds, "energies": energies, "gradients": gradients}
 
 
 def _input_file(frames, problem):
+    """With OpenMolcas's own thresholds, since those of our template would slow it."""
     molecule, n_states = frames.molecule, frames.n_states
-    lines = ["&GATEWAY"]
-    # A block for each atom keeps our order of atoms. The library's d functions would be Cartesian.
-    for atom, (symbol, (x, y, z)) in enumerate(zip(molecule.symbols, frames.positions[0], strict=True), 1):
-        place = f"{symbol}{atom} {x:.10f} {y:.10f} {z:.10f} Angstrom"
-        lines += ["Basis set", f"{symbol}.{problem.basis}", "Spherical all", place, "End of basis"]
-    lines += [
+    lines = [
+        "&GATEWAY",
+        geometry_values(molecule, frames.positions[0], problem.basis)["atoms"],
         "&SEWARD",
         "&RASSCF",
         "FileOrb = $CurrDir/start.orb",
@@ -65,13 +62,4 @@ def _orbital_file(orbitals, labels):
             [int(atom) for atom, *_ in labels],
         )
     )
-    size = len(order)
-    lines = ["#INPORB 2.2", "#INFO", "* starting orbitals", f"{0:8}{1:8}{0:8}", f"{size:8}", f"{size:8}", "#ORB"]
-    for number, orbital in enumerate(orbitals[order].T, 1):
-        lines.append(f"* ORBITAL{1:5}{number:5}")
-        lines += _five_to_a_line(orbital)
-    return "\n".join([*lines, "#OCC", "* OCCUPATION NUMBERS", *_five_to_a_line(np.zeros(size)), ""])
-
-
-def _five_to_a_line(values):
-    return ["".join(f"{value:22.14E}" for value in values[first : first + 5]) for first in range(0, len(values), 5)]
+    return write_orbitals(orbitals[order])

@@ -1,0 +1,1 @@
+"""Labels from other programs, which run where the engine need not be installed."""
