@@ -158,8 +158,8 @@ class Batch(ABC):
     def _flaw(self, label: Frames) -> str:
         if label.n_states != self.reference.states:
             return f"wrong number of states: {label.n_states}, not {self.reference.states}"
-        wanted = {"energies": label.energies, "forces": label.forces[:, : self.n_gradients]}
-        for name, values in {**wanted, **{name: getattr(label, name) for name in self.extras}}.items():
+        wanted = [("energies", label.energies), ("forces", label.forces[:, : self.n_gradients])]
+        for name, values in [*wanted, *((extra, getattr(label, extra)) for extra in self.extras)]:
             if values is None or not np.isfinite(values).all():
                 return f"not finite: some {name} are missing or no numbers"
         return "states out of order: the energies must rise" if (np.diff(label.energies) < 0).any() else ""
