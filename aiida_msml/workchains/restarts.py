@@ -5,6 +5,7 @@ from typing import Any
 from aiida import orm
 from aiida.common import AttributeDict
 from aiida.engine import BaseRestartWorkChain, CalcJob, ExitCode, ProcessHandlerReport, process_handler, while_
+from plumpy import run_until_complete
 
 from aiida_msml.calculations import (
     BroadenCalculation,
@@ -39,7 +40,8 @@ class Restart(SubmitsOnce, BaseRestartWorkChain):
         spec.expose_inputs(cls._process_class, namespace="job")
         spec.expose_outputs(cls._process_class)
         spec.inputs["max_iterations"].default = lambda: orm.Int(MAX_ATTEMPTS)
-        spec.outline(cls.setup, while_(cls.should_run_process)(cls.run_process, cls.inspect_process), cls.results)
+        attempts = while_(cls.should_run_process)(cls.run_process, cls.inspect_process)
+        spec.outline(cls.setup, attempts, cls.results, cls.clean)
         spec.exit_code(CHILD_FAILED, "ERROR_JOB_FAILED", message="{job} failed: {reason}", invalidates_cache=True)
 
     @classmethod
@@ -56,10 +58,23 @@ class Restart(SubmitsOnce, BaseRestartWorkChain):
         self.logger.info(msg, *args, **kwargs)
 
     def on_terminated(self) -> None:
-        if self.node.is_finished_ok:
-            super().on_terminated()
-        else:  # the work folders hold the checkpoints that `msml resume` needs, so they are never cleaned
-            super(BaseRestartWorkChain, self).on_terminated()
+        """The base class would clean up after a failure too, and with it the checkpoints that `msml resume` needs."""
+        super(BaseRestartWorkChain, self).on_terminated()
+
+    def clean(self) -> None:
+        if self.inputs.clean_workdir:
+            folders = [job.outputs.remote_folder for job in self.ctx.children if "remote_folder" in job.outputs]
+            try:
+                run_until_complete(self.loop, self._remove(folders))
+            except Exception as error:  # whatever the connection does, the result is safe and must be handed on
+                super().report(f"The work folder {folders[-1].get_remote_path()} could not be removed: {error}")
+
+    async def _remove(self, folders: list[orm.RemoteData]) -> None:
+        async with self.runner.transport.request_transport(folders[0].get_authinfo()) as request:
+            transport = await request
+            for folder in folders:
+                await transport.rmtree_async(folder.get_remote_path())
+                folder.base.extras.set(folder.KEY_EXTRA_CLEANED, True)
 
     @process_handler(priority=500, exit_codes=SCHEDULER.ERROR_SCHEDULER_OUT_OF_WALLTIME)
     def handle_out_of_time(self, job: orm.CalcJobNode) -> ProcessHandlerReport:

@@ -127,7 +127,8 @@ class Cluster:
             "JobAcctGatherFrequency": "task=1",
             "JobAcctGatherParams": "OverMemoryKill",
             "SelectType": "select/cons_tres",
-            "SelectTypeParameters": "CR_CPU",
+            "SelectTypeParameters": "CR_CPU_Memory",
+            "DefMemPerCPU": 1000,
             "SchedulerParameters": "batch_sched_delay=0",
             "SlurmdParameters": "config_overrides",  # it claims more cores than it may have
             "EnforcePartLimits": "ALL",

@@ -162,7 +162,7 @@ def test_a_study_outlives_every_fault(study):
     jobs = [job for job in family_of(study) if isinstance(job, orm.CalcJobNode) and job.get_job_id()]
     assert {job.computer.scheduler_type for job in jobs} == {"core.slurm"}
     assert sorted(job.exit_status for job in jobs if job.exit_status) == [300, 301]
-    assert not any(job.is_valid_cache for job in jobs if job.exit_status)
+    assert not any(job.base.caching.is_valid_cache for job in jobs if job.exit_status)
     assert [job.label for job in jobs if job.label.startswith("check")] == ["check training"]
 
 
@@ -191,7 +191,7 @@ def test_labels_outlast_the_wall_time(study, hanging):
 
 
 def test_a_job_that_slurm_kills_for_its_memory_gets_more(code):
-    process = finished(submit_labels(code, 40, memory_gb=0.07))
+    process = finished(submit_labels(code, 40, memory_gb=0.1))
     jobs = jobs_of(process, "labels")
     assert jobs[0].exit_status == 110 and jobs[1].get_option("max_memory_kb") == 2 * jobs[0].get_option("max_memory_kb")
     assert_labelled_once(process)

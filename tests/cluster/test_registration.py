@@ -33,7 +33,7 @@ def test_a_program_is_registered_once(code):
     assert orm.load_code(first["uuid"]).filepath_executable.is_absolute()
 
 
-@pytest.mark.parametrize(("request_", "cause"), [("--queue=none", "partition"), ("--memory-gb=900", "emory")])
+@pytest.mark.parametrize(("request_", "cause"), [("--queue=none", "partition"), ("--memory-gb=900", "not available")])
 def test_a_request_that_slurm_refuses_submits_nothing(code, tmp_path, request_, cause):
     (tmp_path / "water.xyz").write_text(WATER)
     before = orm.QueryBuilder().append(orm.WorkChainNode).count()

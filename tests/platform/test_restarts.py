@@ -1,6 +1,7 @@
 """Jobs that fail, jobs that are split, and studies that go on."""
 
 import subprocess
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -29,9 +30,9 @@ def test_training_that_runs_out_of_time_goes_on_to_the_same_weights(msml, study)
     whole = msml(*arguments)
     resumed = msml(*arguments, "--hours", 0.8 * whole["seconds"] / 3600, "--clean")
     *stopped, last = attempts(resumed)
-    assert {job.exit_status for job in stopped} == {120} and not any(job.is_valid_cache for job in stopped)
+    assert {job.exit_status for job in stopped} == {120} and not any(job.base.caching.is_valid_cache for job in stopped)
     assert weights(resumed) == weights(whole)
-    until(lambda: last.outputs.remote_folder.is_cleaned, "the cleaning")
+    assert not any(Path(job.get_remote_workdir()).exists() for job in (*stopped, last))
 
 
 def test_diverged_training_starts_over_at_a_lower_rate_and_is_given_up_in_the_end(msml, study):
