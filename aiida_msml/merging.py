@@ -50,7 +50,7 @@ def merge(
     if len(inputs) > MAX_DATASETS:
         raise InputError(f"A merge takes at most {MAX_DATASETS:,} datasets, not {len(inputs):,}: merge in steps.")
     merge_parts(settings, systems, inputs)
-    outputs = merge_datasets(orm.Dict(settings.resolved()), orm.List(systems), **inputs)
+    outputs: Any = merge_datasets(orm.Dict(settings.resolved()), orm.List(systems), **inputs)
     return Merged(outputs["dataset"], outputs["report"], list(inputs.values()))
 
 
@@ -70,4 +70,4 @@ def _search(
 
 
 def _is_merged(dataset: DatasetData) -> bool:
-    return dataset.creator is not None and dataset.creator.process_label == merge_datasets.__name__
+    return dataset.creator is not None and dataset.creator.process_label == "merge_datasets"

@@ -34,7 +34,7 @@ class RebuildSettings(Settings):
 def training_job(model: ModelData) -> orm.CalcJobNode | None:
     job = model.creator
     trained = isinstance(job, orm.CalcJobNode) and job.process_type == TrainCalculation.build_process_type()
-    return job if trained else None  # type: ignore[return-value]
+    return job if trained else None
 
 
 def jobs_behind(model: ModelData, chain: bool) -> list[orm.CalcJobNode]:
@@ -124,7 +124,8 @@ class RebuildWorkChain(StagedWorkChain):
         )
 
     def results(self) -> None:
-        comparison = sum_up_rebuild(**numbered([orm.load_node(uuid) for uuid in self.ctx.comparisons]))
+        each: list[Any] = [orm.load_node(uuid) for uuid in self.ctx.comparisons]
+        comparison = sum_up_rebuild(**numbered(each))
         self.out_many({"model": self.ctx.rebuilt, "comparison": comparison})
         self.report(comparison["message"])
 

@@ -23,7 +23,7 @@ STUDY = {
     "training": {
         "network": {"hidden": [8]},
         "descriptor": {"radial_shifts": 8, "angular_shifts": 2, "sections": 2},
-        "optimiser": {"kind": "adamw"},  # SOAP's eigenvectors magnify the rounding of another CPU
+        "optimiser": {"kind": "adamw"},  # no eigenvectors, which another CPU may choose differently
     },
     "dynamics": {"trajectories": 4, "duration": 15, "time_step": 0.5, "geometry_interval": 5},
     "learning": {
