@@ -154,8 +154,8 @@ def test_an_imported_model_is_refused_but_starts_a_chain_also_of_a_restarted_job
     imported = msml("import", "model", tmp_path / "model.safetensors")["pk"]
     assert "was imported" in msml("rebuild", imported, succeeds=False)["error"]
 
-    # A step multiplies the weights by 1 - rate x decay, which is -4 at first and -0.5 after the restart.
-    settings = ("--set=steps=60", "--set=optimiser={kind: adamw, rate: 0.01, weight_decay: 500}", "--cores=3")
+    # A step multiplies the weights by 1 - rate x decay, which falls far below -1 until the restart lowers the rate.
+    settings = ("--set=steps=60", "--set=optimiser={kind: adamw, rate: 0.01, weight_decay: 2500}", "--cores=3")
     original = find_node(msml("train", old_studies[0].pk, "--start", imported, *settings)["pk"])
     assert "parent_folder" in original.creator.inputs
     result = msml("rebuild", original.pk, "--chain")
