@@ -84,17 +84,23 @@ def _check_one_molecule(dataset: list[Frames], invariant: bool) -> None:
 
 
 def _check_extra(dataset: list[Frames], extra: Extra, validation_fraction: float) -> None:
-    """Every pair of states that the model will answer for must have been learned."""
+    """Every element and pair of states that the model will answer for must have been learned."""
     states, name = max(map(labelled_states, dataset)), extra.replace("_", " ")
     if extra == "couplings" and states > MAX_COUPLED_STATES:
         raise InputError(f"Couplings are learned for up to {MAX_COUPLED_STATES} states, not {states}: use fewer.")
-    training, validation = (_labelled_pairs(side, extra) for side in split_dataset(dataset, validation_fraction))
+    sides = split_dataset(dataset, validation_fraction)
+    training, validation = (_labelled_pairs(side, extra) for side in sides)
     if states < 2 or not training | validation:
         raise InputError(f"The dataset has no {name}: label them, or remove `{extra}` from `extras`.")
     if missing := sorted(set(combinations(range(states), 2)) - training):
         raise InputError(
             f"No training frame has {name} between states {missing[0][0]} and {missing[0][1]}: "
             f"label them, or remove `{extra}` from `extras`."
+        )
+    seen = {symbol for block in sides[0] if _labelled_pairs([block], extra) for symbol in block.molecule.symbols}
+    if unseen := sorted({symbol for block in dataset for symbol in block.molecule.symbols} - seen):
+        raise InputError(
+            f"No training frame with {unseen[0]} has {name}: label some, or remove `{extra}` from `extras`."
         )
     if not validation:
         raise InputError(f"No held-out frame has {name}: label more frames, or raise `validation_fraction`.")

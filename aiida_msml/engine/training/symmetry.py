@@ -106,7 +106,7 @@ def distance_terms(molecule: Molecule, positions: Floats, invariant: bool) -> Di
     renumberings = [*swaps, *(renumbered_pairs(image).tolist() for image in images)]
     equivalents = [[other for (other,) in _orbit((pair,), renumberings)] for pair in range(len(means))]
     centres = np.array([means[pairs].mean() for pairs in equivalents])
-    ever_bonded = find_bonds(molecule, positions).any(axis=0)
+    bonds = find_bonds(molecule, positions)
 
     def orbits(products: list[Product]) -> Iterator[list[Product]]:
         covered: set[Product] = set()
@@ -130,5 +130,5 @@ def distance_terms(molecule: Molecule, positions: Floats, invariant: bool) -> Di
             for products in sums
         ],
         images=images,
-        bonded=[pair for pair, pairs in enumerate(equivalents) if ever_bonded[pairs].any()],
+        bonded=[pair for pair, pairs in enumerate(equivalents) if bonds[:, pairs].any()],
     )
