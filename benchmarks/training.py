@@ -4,8 +4,10 @@ from functools import cache
 
 import numpy as np
 
+from aiida_msml.engine.analysis.accuracy import errors, match
 from aiida_msml.engine.formats.extxyz import read_extxyz
 from aiida_msml.engine.potentials.base import Runtime
+from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.frames import write_dataset
 from aiida_msml.engine.settings.training import TrainingSettings
 from aiida_msml.engine.units import HARTREE
@@ -16,6 +18,10 @@ from benchmarks.table import Row
 STEP_BUDGETS = (100, 140, 200, 280, 400, 560, 800, 1100, 1600, 2200, 3200, 4500, 6400, 9000)
 UNITS = {"energy": "eV", "gap": "eV", "force": "eV/A"}
 DEFAULT_TARGETS = {"energy": (0.035, 0.02), "gap": (0.06, 0.035), "force": (0.16, 0.11)}  # bar and aim
+INVERSE_DISTANCE = {"descriptor": {"kind": "inverse-distance"}, "extras": ["couplings"]}
+INVERSE_DISTANCE_TARGETS = {"energy": (0.035, 0.023), "force": (0.16, 0.14)}
+# The better of the PyRAI2MD paper's two networks, from three times the data.
+PAPER_COUPLING_MAE, PAPER_COUPLING_R2 = 0.170, 0.7423
 # Any epoch that fails to halve the loss counts as a stall, so MLatom's own stopping rule soon ends the run.
 IMPATIENT_MLATOM = {"lr_reduce_patience": 0, "lr_reduce_threshold": 0.5}
 
@@ -41,21 +47,26 @@ def _test_errors(session, energies, gradients):
     return {name: float(abs(values).mean()) for name, values in parts.items()}
 
 
-def warm_up_training(session, device="cpu"):
-    session.run_job("warm-up", "train", {"steps": 5}, {"dataset": _training_file(session)}, device=device)
+def warm_up_training(session, device="cpu", settings=None):
+    brief = {**(settings or {}), "steps": 5}
+    session.run_job("warm-up", "train", brief, {"dataset": _training_file(session)}, device=device)
 
 
 def our_training(session, settings, device="cpu"):
     """The job's measurement, with its model's test `errors`."""
     from aiida_msml.engine.potentials.learned import load_potential
 
-    warm_up_training(session, device)
+    warm_up_training(session, device, settings)
     title = f"ours, {settings.get('steps', 'default')} steps, {device}"
     job = session.run_job(title, "train", settings, {"dataset": _training_file(session)}, device=device)
     test = _frames(session, "test")
     potential = load_potential(job["folder"] / "model.safetensors", test.molecule, Runtime())
-    predicted = potential.evaluate_states(test.positions, range(test.n_states))
-    job["errors"] = _test_errors(session, predicted.energies, predicted.gradients)
+    potential.include(potential.offers)
+    predicted, _ = label(potential, test, test.n_states)
+    job["errors"] = _test_errors(session, predicted.energies, -predicted.forces)
+    if potential.extras:
+        found = errors(match([test], [predicted]))
+        job["errors"].update(coupling=found["mae"]["coupling"], coupling_r2=found["r2"]["coupling"])
     return job
 
 
@@ -103,3 +114,14 @@ def training_default(session):
     yield Row("Default training", "s", ours["seconds"], bar=600, note=note)
     for name, (bar, aim) in DEFAULT_TARGETS.items():
         yield Row(f"Its {name} MAE", UNITS[name], ours["errors"][name], bar=bar, aim=aim)
+
+
+def training_inverse_distance(session):
+    """Time and test errors of the default inverse-distance model with couplings. The peer is the PyRAI2MD paper."""
+    ours = our_training(session, {**INVERSE_DISTANCE, **session.size({}, {"steps": 40})})
+    found = ours["errors"]
+    yield Row("Inverse-distance training, with couplings", "s", ours["seconds"], bar=600)
+    for name, (bar, aim) in INVERSE_DISTANCE_TARGETS.items():
+        yield Row(f"Its {name} MAE", UNITS[name], found[name], peer=aim, bar=bar, aim=aim)
+    yield Row("Its coupling MAE", "eV/A", found["coupling"], PAPER_COUPLING_MAE)
+    yield Row("Its coupling R^2", "", found["coupling_r2"], PAPER_COUPLING_R2)
