@@ -1,6 +1,7 @@
 """Labels from another program. This is the one module that imports aiida-shell."""
 
 import math
+import os
 import shlex
 import shutil
 from collections.abc import Mapping
@@ -58,6 +59,13 @@ def check_external(reference: ReferenceSettings, molecule: Molecule, files: File
     if texts.keys() != reference.paths(Path()).keys() or reference.with_files(texts) != reference:
         raise InputError("The reference's settings and files do not belong together: use `resolve_reference`.")
     reference.check_with_files(molecule, texts)
+
+
+def _without_our_libraries(code: orm.AbstractCode) -> list[str]:
+    """A local job inherits the daemon's whole `sys.path`, which breaks programs that run on another Python."""
+    ours = os.environ.get("PYTHONPATH")
+    is_local = code.computer is None or code.computer.transport_type == "core.local"
+    return [f"ours={shlex.quote(ours)}", 'PYTHONPATH=${PYTHONPATH/"$ours"/}'] if ours and is_local else []
 
 
 class ExternalLabelCalculation(CheckedInputs, ShellJob):
@@ -138,7 +146,8 @@ class ExternalLabelCalculation(CheckedInputs, ShellJob):
         program = [*code.get_prepend_cmdline_params(), *code.get_executable_cmdline_params(batch.arguments)]
         words = ["bash", SCRIPT.name, f"{CHECKPOINT_FOLDER}/{fingerprint}", *map(str, limits), *program]
         # The script runs in place of the code, between the code's own texts, and its status is recorded as the code's.
-        job.codes_info, job.append_text = [], f"{shlex.join(words)}\n{job.append_text}"
+        lines = [*_without_our_libraries(code), shlex.join(words), job.append_text]
+        job.codes_info, job.append_text = [], "\n".join(lines)
         job.retrieve_list, job.remote_copy_list = [SAVED_FILE], checkpoint_copies(self.inputs)
         job.retrieve_temporary_list = [self.FILENAME_STATUS, REPORT_FILE, RESULTS_FILE]
         return job

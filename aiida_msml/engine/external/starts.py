@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import orthogonal_procrustes, qr, svdvals
+from scipy.linalg import qr, svdvals
 from scipy.spatial.distance import cdist
 
 from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.geometry import shape_vectors
+from aiida_msml.engine.geometry import align, shape_vectors
 from aiida_msml.engine.records.frames import Frames
 
 # A call that waits for another leaves cores idle. So only a geometry with an atom this far (Angstrom) from its place in
@@ -66,7 +66,7 @@ class Guides:
             elif self._solved:
                 solved, orbitals = self._solved[guide := int(to_guides.argmin())]
                 target = _centred(solved) @ orbitals[-TURN_ROWS:, 0].reshape(3, 3)
-            turn = np.eye(3) if target is positions else orthogonal_procrustes(positions, target)[0]
+            turn = np.eye(3) if target is positions else align(positions, target, reflect=True)[1]
             placements.append(Placement(positions @ turn, turn, parent, guide))
             if target is positions or np.linalg.norm(positions @ turn - target, axis=1).max() > FAR:
                 parents.append(row)
