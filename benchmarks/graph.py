@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import asdict
 from io import StringIO
 from pathlib import Path
@@ -29,7 +29,7 @@ from aiida_msml.engine.potentials.morse import MorsePotential
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.stand_ins import MorseSettings
 from benchmarks.overhead import SCRIPTS
-from benchmarks.processes import ROOT, run
+from benchmarks.processes import ROOT, Failed, run
 from benchmarks.table import Row, render
 
 ITERATIONS, LABELS = 100, 300
@@ -98,7 +98,8 @@ def run_study(home, iterations):
         load_profile_in(home)
         _watch(json.loads(submitted)["uuid"], home / SAMPLES_FILE)
     finally:
-        call(home, "verdi", "daemon", "stop")
+        with suppress(Failed):  # on a busy machine, the daemon takes longer to stop than `verdi` waits
+            call(home, "verdi", "daemon", "stop")
 
 
 def _watch(uuid, log):

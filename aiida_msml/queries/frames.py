@@ -120,7 +120,7 @@ def _before(place: _Place, creation: Creation) -> _Place | None:
         for name, _, block in node.numbered_blocks():
             if block.positions.shape[1:] == frame.positions.shape[1:]:
                 rows = np.flatnonzero((block.positions == frame.positions).all(axis=(1, 2)))
-                found += [_place(node, name, block, row) for row in rows]
+                found += [_place(node, name, block, int(row)) for row in rows]
         if found and not creation.rearranges:
             break
     # A merge may have had the geometry several times, and kept one of them.

@@ -27,7 +27,7 @@ def predictions() -> set[int]:
     fresh = found
     while fresh:
         functions = [row[1] for row in graph.outgoing(fresh, orm.CalcFunctionNode)]
-        fresh = {row[1] for row in graph.outgoing(functions, DatasetData)}.intersection(of_models) - found
+        fresh = {row[1] for row in graph.outgoing(functions, DatasetData)}.intersection(levels) - found
         found |= fresh
     return found
 

@@ -166,19 +166,23 @@ def test_a_studys_history_and_time_are_tables(msml, study, jobs):
 
 
 def test_failed_and_cached_jobs_are_counted_apart(jobs):
-    builder = jobs["labels"][0].get_builder_restart()
+    def repeat(job, **changes):
+        builder = job.get_builder_restart()
+        builder.update(changes)
+        return run_get_node(builder).node
+
+    failed = repeat(jobs["labels"][0], engine_version=orm.Str("0"))
+    total = queries.compute_time(failed)[-1]
+    assert (total["failed"], total["core_hours"]) == (1, 0) and total["failed_core_hours"] > 0
+    again = repeat(jobs["labels"][0], parent_folder=failed.outputs.remote_folder)
+    origin = queries.frame_origin(again.outputs.dataset, 0)
+    assert origin["restarts"] == 1 and [row["state"] for row in origin["attempts"]] == ["failed", "finished"]
+
     with enable_caching():
-        cached = run_get_node(builder).node
+        cached = repeat(again)
     cached.base.extras.clear()  # as an archive leaves it
     total = queries.compute_time(cached)[-1]
     assert (total["cached"], total["jobs"], total["core_hours"]) == (1, 0, 0)
-
-    failed = run_get_node(builder, engine_version=orm.Str("0")).node
-    total = queries.compute_time(failed)[-1]
-    assert (total["failed"], total["core_hours"]) == (1, 0) and total["failed_core_hours"] > 0
-    again = run_get_node(builder, parent_folder=failed.outputs.remote_folder).node
-    origin = queries.frame_origin(again.outputs.dataset, 0)
-    assert origin["restarts"] == 1 and [row["state"] for row in origin["attempts"]] == ["failed", "finished"]
 
 
 def test_the_pages_examples_run(study, jobs):
