@@ -6,7 +6,9 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self
 
+from aiida.common.hashing import make_hash
 from aiida.orm import Data
+from aiida.orm.nodes.caching import NodeCaching
 from aiida.repository import Repository
 
 from aiida_msml.engine.records.hdf5 import FORMAT_VERSION
@@ -17,8 +19,24 @@ def molecule_attributes(molecule: Molecule) -> dict[str, Any]:
     return {"formula": molecule.formula, "charge": molecule.charge, "multiplicity": molecule.multiplicity}
 
 
+class _HashFromKeys(NodeCaching):
+    """AiiDA's own hash, without its database connection for each file. Every process hashes all its inputs."""
+
+    def get_objects_to_hash(self) -> dict[str, Any]:
+        node: Any = self._node
+        if not node.is_stored or len(node.filenames) < 2 or node.backend.get_repository().key_format != "sha256":
+            return super().get_objects_to_hash()
+        return {
+            "class": str(type(node)),
+            "attributes": dict(node.base.attributes.items()),
+            "repository_hash": make_hash({"__dirnames__": [], **node.keys_of_files()}),
+            "computer_uuid": None,
+        }
+
+
 class RecordData(Data):
     suffix: ClassVar[str] = ".h5"
+    _CLS_NODE_CACHING = _HashFromKeys
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
@@ -66,11 +84,25 @@ class RecordData(Data):
     def filenames(self) -> list[str]:
         return sorted(self.base.repository.list_object_names())
 
+    def keys_of_files(self) -> dict[str, Any]:
+        """Each file's key, by its name. Once they are stored, equal files have equal keys."""
+        return {name: self.base.repository.get_object(name).key for name in self.filenames}
+
     def streams(self) -> Iterator[BinaryIO]:
         """Each file in turn, open until the next is asked for."""
-        for name in self.filenames:
-            with self.base.repository.open(name, "rb") as stream:
+        if not self.is_stored:
+            for name in self.filenames:
+                with self.base.repository.open(name, "rb") as stream:
+                    yield stream
+            return
+        repository = self.backend.get_repository()  # keeps one connection, where `open` makes two for each file
+        for name, key in self.keys_of_files().items():
+            found = False
+            for _, stream in repository.iter_object_streams([key]):
+                found = True
                 yield stream
+            if not found:
+                raise FileNotFoundError(f"The repository has lost the file {name} of node {self.pk}.")
 
     @contextmanager
     def stream(self) -> Iterator[BinaryIO]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from aiida import orm
+from aiida.orm.nodes.caching import NodeCaching
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -52,6 +53,7 @@ def test_a_stored_join_holds_the_very_files_of_its_inputs_even_of_older_ones():
         s.read() for node in (first, second) for s in node.streams()
     ]
     assert join.size == len(join.clone().frames()[0]) == 4
+    assert join.base.caching.get_hash() == NodeCaching(join).compute_hash()
     assert join.base.caching.get_hash() == DatasetData.from_parts_of([first, second]).store().base.caching.get_hash()
 
 
