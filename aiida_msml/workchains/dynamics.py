@@ -67,7 +67,7 @@ class DynamicsWorkChain(StagedWorkChain):
     settings_class = ModelDynamicsSettings
 
     @classmethod
-    def define(cls, spec: Any) -> None:
+    def define(cls: Any, spec: Any) -> None:
         super().define(spec)
         spec.input_namespace("structures", valid_type=orm.StructureData, required=False, help="The starting isomers.")
         spec.input("earlier", valid_type=EnsembleData, required=False, help="In place of `structures`: continue this.")

@@ -17,9 +17,10 @@ class Verlet(Part):
 
     def __init__(self, potential: Potential, molecule: Molecule, time_step: float) -> None:
         self.potential, self.time_step = potential, time_step
-        masses = AMU * np.repeat(molecule.masses, 3)
+        # With a leading axis, a single trajectory is spared the cost of broadcasting.
+        masses = AMU * np.repeat(molecule.masses, 3)[None]
         self._half_masses = potential.backend.put(masses / 2)
-        self._half_kick = potential.backend.put(time_step / 2 / masses.reshape(-1, 3))
+        self._half_kick = potential.backend.put(time_step / 2 / masses.reshape(1, -1, 3))
 
     def start(self, swarm: Swarm) -> None:
         """Give energies and forces to a swarm that is new, or whose states have changed."""

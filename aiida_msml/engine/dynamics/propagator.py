@@ -93,8 +93,7 @@ class Propagator:
         verdicts = {outcome: mask for stop in self.stops for outcome, mask in stop(now, step).items()}
         if last:
             verdicts[Outcome.COMPLETED] = now.index >= 0
-        ending = any_of(verdicts)
-        if not ending.any():
+        if not verdicts or not (ending := any_of(verdicts)).any():
             return True
         get = self.integrator.potential.backend.get
         outcomes = np.select([get(mask[ending]) for mask in verdicts.values()], list(verdicts))

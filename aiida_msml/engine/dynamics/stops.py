@@ -37,12 +37,18 @@ class Broken(Part):
             total += swarm.bath_energies
         if step == 0:
             self._initial[:] = total
+        drift = abs(total - self._initial[swarm.slots])
+        checks_overlap = step % OVERLAP_CHECK_STEPS == 0  # costly for large molecules, and a collapse lasts
+        count = self._xp.count_nonzero
+        all_finite = count(self._xp.isfinite(swarm.energies)) == len(drift) * swarm.energies.shape[1]
+        if all_finite and not checks_overlap and count(drift < self._max_drift) == len(drift):
+            return {}
         verdicts = {Outcome.NON_FINITE: ~self._xp.isfinite(swarm.energies.sum(-1) + swarm.kinetic)}
-        if step % OVERLAP_CHECK_STEPS == 0:  # costly for large molecules, and a collapse lasts
+        if checks_overlap:
             separations = swarm.positions[:, self._first] - swarm.positions[:, self._second]
             squared = self._xp.einsum("bpx,bpx->bp", separations, separations)
             verdicts[Outcome.OVERLAP] = (squared < self._closest_squared).any(-1)
-        verdicts[Outcome.ENERGY_DRIFT] = abs(total - self._initial[swarm.slots]) > self._max_drift
+        verdicts[Outcome.ENERGY_DRIFT] = drift > self._max_drift
         return verdicts
 
 
