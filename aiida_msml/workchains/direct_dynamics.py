@@ -70,8 +70,8 @@ class DirectDynamicsWorkChain(StagedWorkChain):
     @classmethod
     def check(cls, settings: DirectDynamicsSettings, inputs: Inputs) -> None:
         molecule = _molecule(settings, inputs)
-        check_reference_inputs(settings.reference, molecule, inputs)
         check_direct_dynamics(settings.ensemble(), molecule, inputs.get("reference_model"))
+        check_reference_inputs(settings.reference, molecule, inputs)
 
     @classmethod
     def get_builder_from_protocol(

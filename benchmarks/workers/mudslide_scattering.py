@@ -4,13 +4,12 @@ import time
 
 import mudslide
 import numpy as np
-from mudslide.models import scattering_models
 
 from benchmarks.workers.protocol import serve
 
 
 def measure(model, momentum, start, time_step, steps, trajectories):
-    surfaces = getattr(scattering_models, model)()
+    surfaces = getattr(mudslide.models, model)()
     starts = mudslide.TrajGenConst(np.array([start]), momentum / surfaces.mass, 0, seed=0)
     options = {"samples": trajectories, "dt": time_step, "max_steps": steps, "trace_every": steps}
     started = time.process_time()

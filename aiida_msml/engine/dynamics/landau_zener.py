@@ -30,7 +30,7 @@ def gap_minima(
 
     Gives those rows, the other states, and the gaps (3, minima). Most steps have none at all, and give None.
     """
-    levels = [np.ascontiguousarray(backend.get(step)) for step in energies]
+    levels = [np.ascontiguousarray(backend.get(step), float) for step in energies]
     found = np.empty((levels[1].size, 5))
     if not (count := _find_minima(*levels, backend.get(now.states), widest, found)):
         return None
