@@ -50,5 +50,7 @@ def sample_paths(settings: orm.Dict, **ends: NormalModesData | DatasetData) -> d
 
 @calcfunction
 def untried_geometries(geometries: DatasetData, dataset: DatasetData, failed: DatasetData) -> DatasetData:
-    tried = np.concatenate([block.keys() for node in (dataset, failed) for block in node.frames()] or [[]])
+    tried = np.concatenate(
+        [block.keys() for block in (*dataset.frames(), *failed.frames())] or [np.empty(0, np.uint64)]
+    )
     return DatasetData.from_frames([block[~np.isin(block.keys(), tried)] for block in geometries.frames()])

@@ -6,6 +6,7 @@ from typing import Any
 from aiida import orm
 from aiida.engine import ExitCode, ProcessBuilder
 
+from aiida_msml.calculations.external import check_code
 from aiida_msml.calculations.inputs import Inputs, numbered
 from aiida_msml.calculations.paths import PathCalculation, check_path, starts_of
 from aiida_msml.data_types import DatasetData, ModelData
@@ -46,6 +47,7 @@ class PathWorkChain(StagedWorkChain):
     @classmethod
     def check(cls, settings: PathSettings, inputs: Inputs) -> None:
         check_path(settings, inputs, inputs.get("reference_model"))
+        check_code(settings.reference, inputs["labelling"]["code"])
 
     @classmethod
     def get_builder_from_protocol(

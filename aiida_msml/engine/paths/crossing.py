@@ -10,7 +10,7 @@ from aiida_msml.engine.sampling.minimum import OptimisationError, optimise
 from aiida_msml.engine.settings.paths import PathSettings
 
 STRENGTHS = 3.5 * 4.0 ** np.arange(7)
-LATER_TRUST = 0.02  # Angstrom; only the first optimisation has far to go
+FIRST_TRUST, LATER_TRUST = 0.1, 0.02  # Angstrom; only the first optimisation has far to go
 
 
 def find_crossing(potential: Potential, molecule: Molecule, positions: Floats, settings: PathSettings) -> Floats:
@@ -20,8 +20,8 @@ def find_crossing(potential: Potential, molecule: Molecule, positions: Floats, s
     """
     limits, upper, before = settings.crossing, settings.state, np.inf
     for stage, strength in enumerate(STRENGTHS):
-        surface, options = PenalisedGap(potential, upper, strength), {"trust": LATER_TRUST} if stage else {}
-        positions = optimise(surface, molecule, positions, settings.max_steps, "crossing point", **options)
+        surface, trust = PenalisedGap(potential, upper, strength), LATER_TRUST if stage else FIRST_TRUST
+        positions = optimise(surface, molecule, positions, settings.max_steps, "crossing point", trust=trust)
         gap = abs(gap_below(potential, positions, upper))
         if min(gap, before - gap) < limits.gap_tolerance:
             if gap <= limits.max_gap:

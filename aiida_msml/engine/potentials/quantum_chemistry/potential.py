@@ -161,7 +161,7 @@ class QuantumChemistryPotential(Potential):
 
     def _prediction(self, outcomes: Sequence[Label | str], n_gradients: int) -> Prediction:
         def stacked(name: str, *shape: int, dtype: type = float) -> Floats:
-            values = np.full((len(outcomes), *shape), np.nan, dtype)
+            values: Floats = np.full((len(outcomes), *shape), np.nan, dtype)
             for row, outcome in enumerate(outcomes):
                 if isinstance(outcome, Label):
                     values[row] = getattr(outcome, name)
