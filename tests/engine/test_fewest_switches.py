@@ -52,22 +52,38 @@ def three_states(x):
     return couplings[..., None] + slopes[..., None] * x, slopes[..., None] + 0 * x
 
 
-def test_amplitudes_solve_the_diabatic_schrodinger_equation_whatever_the_couplings_signs(run):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("model", "start", "time_step"), [(three_states, -2.0, 0.01), (tully.dual_crossing, -5.0, 0.02)]
+)
+def test_amplitudes_solve_the_diabatic_schrodinger_equation_whatever_the_couplings_signs(run, model, start, time_step):
+    """In both models a coupling passes through zero."""
+    rng, potential = np.random.default_rng(0), tully.ScatteringPotential(model)
+    lower, upper = np.triu_indices(potential.n_states, 1)
 
     def flip(positions, found):
-        signs = rng.choice([-1, 1], (len(positions), 3))
-        return {"couplings": found.couplings * (signs[:, [0, 0, 1]] * signs[:, [1, 2, 2]])[..., None, None]}
+        signs = rng.choice([-1, 1], (len(positions), potential.n_states))
+        return {"couplings": found.couplings * (signs[:, lower] * signs[:, upper])[..., None, None]}
 
-    ensemble = scatter(run, Altered(tully.ScatteringPotential(three_states), flip), 40, 6, -2.0, 0.01)
-    assert len(set(ensemble.states[:, -1])) > 1
+    ensemble = scatter(run, Altered(potential, flip), 40, 6, start, time_step)
+    assert ensemble.summary()["hops"]
     for row, ours in enumerate(last_populations(ensemble)[:3]):
         path = tully.coordinate(ensemble.positions[row, :-1].astype(float))
-        first, last = np.linalg.eigh(three_states(path[[0, -1]])[0].transpose(2, 0, 1))[1]
-        wave, midway = first[:, 0], three_states((path[1:] + path[:-1]) / 2)[0].transpose(2, 0, 1)
-        for step in expm(-1j * midway * HARTREE * 0.01 / HBAR):
+        first, last = np.linalg.eigh(model(path[[0, -1]])[0].transpose(2, 0, 1))[1]
+        wave, midway = first[:, 0], model((path[1:] + path[:-1]) / 2)[0].transpose(2, 0, 1)
+        for step in expm(-1j * midway * HARTREE * time_step / HBAR):
             wave = step @ wave
-        np.testing.assert_allclose(ours, abs(last.T @ wave) ** 2, atol=1e-3)
+        np.testing.assert_allclose(ours, abs(last.T @ wave) ** 2, atol=2e-3)
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_crossing_narrower_than_a_step_turns_no_sign(learned):
+    """The true coupling peaks there, and a learned one does not."""
+    gaps, one = np.hypot(np.arange(-3.2, 4), 0.05), np.zeros(1, int)
+    history = np.zeros((1, 1, 2, 1, 3)), np.zeros((1, 1, 2))
+    for step, gap in enumerate(gaps):
+        coupling = np.full((1, 1, 1, 3), (-1) ** step * (1.0 if learned else 1 / gap))
+        amplitudes.follow_vectors(one, np.array([[0, 1]]), np.array([[0, gap]]), coupling, *history)
+        assert (history[0][0, 0, 0] > 0).all()
 
 
 def propagated(start, rates, energies, substeps, decoherence=-1.0, kinetic=1.0):

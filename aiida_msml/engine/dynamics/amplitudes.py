@@ -30,10 +30,7 @@ def _dot(first: Floats, second: Floats) -> float:
 
 @part
 def _choose_signs(overlaps: Floats, signs: Floats) -> None:
-    """Signs s of the states with a large sum of s_i s_j overlap_ij. The clearest choice is made first.
-
-    A sign for each pair would turn a coupling back where it passes through zero.
-    """
+    """Signs s of the states with a large sum of s_i s_j overlap_ij. The clearest choice is made first."""
     signs[:] = 0.0
     for _ in range(len(signs)):
         clearest, evidence = -1, 0.0
@@ -46,24 +43,46 @@ def _choose_signs(overlaps: Floats, signs: Floats) -> None:
         signs[clearest] = -1.0 if evidence < 0 else 1.0
 
 
+@part
+def _overlap(vector: Floats, gap: float, earlier: Floats, gaps: Floats) -> float:
+    """With what the last two steps lead one to expect: the median of three guesses, of which one may be wrong.
+
+    The last vector misleads where h passes through zero, a line through h after a narrow peak, and a line through
+    gap times h at a crossing where a learned h is smoother than the true one.
+    """
+    last, older = _dot(vector, earlier[0]), _dot(vector, earlier[1])
+    straight, weighted = 2 * last - older, (2 * abs(gaps[0]) * last - abs(gaps[1]) * older) / abs(gap)
+    return float(max(min(last, straight), min(max(last, straight), weighted)))
+
+
 @kernel
-def rates_from_vectors(
-    slots: Ints, pairs: Ints, energies: Floats, velocities: Floats, couplings: Floats, aligned: Floats, rates: Floats
+def follow_vectors(
+    slots: Ints, pairs: Ints, energies: Floats, couplings: Floats, vectors: Floats, gaps: Floats
 ) -> None:
-    """<i|d/dt j> = v.h/(E_j - E_i). The vectors h take the signs that continue those in `aligned`, and replace them."""
+    """Add a step to `vectors` and `gaps` (slot, pair, the last step or the one before), with continuous signs."""
     n_states = energies.shape[1]
     overlaps, signs = np.zeros((n_states, n_states)), np.zeros(n_states)
     for row, slot in enumerate(slots):
         for pair in range(len(pairs)):
             lower, upper = pairs[pair, 0], pairs[pair, 1]
-            overlaps[lower, upper] = overlaps[upper, lower] = _dot(couplings[row, pair], aligned[slot, pair])
+            gap = _gap(energies[row], lower, upper)
+            overlap = _overlap(couplings[row, pair], gap, vectors[slot, pair], gaps[slot, pair])
+            overlaps[lower, upper] = overlaps[upper, lower] = overlap
+            gaps[slot, pair, 1], gaps[slot, pair, 0] = gaps[slot, pair, 0], gap
         _choose_signs(overlaps, signs)
         for pair in range(len(pairs)):
-            lower, upper = pairs[pair, 0], pairs[pair, 1]
-            for atom in range(velocities.shape[1]):
+            own, sign = vectors[slot, pair], signs[pairs[pair, 0]] * signs[pairs[pair, 1]]
+            for atom in range(own.shape[1]):
                 for axis in range(3):
-                    aligned[slot, pair, atom, axis] = signs[lower] * signs[upper] * couplings[row, pair, atom, axis]
-            rates[slot, pair] = _dot(aligned[slot, pair], velocities[row]) / _gap(energies[row], lower, upper)
+                    own[1, atom, axis], own[0, atom, axis] = own[0, atom, axis], sign * couplings[row, pair, atom, axis]
+
+
+@kernel
+def rates_from_vectors(slots: Ints, velocities: Floats, vectors: Floats, gaps: Floats, rates: Floats) -> None:
+    """<i|d/dt j> = v.h/(E_j - E_i), at the last step that was followed."""
+    for row, slot in enumerate(slots):
+        for pair in range(rates.shape[1]):
+            rates[slot, pair] = _dot(vectors[slot, pair, 0], velocities[row]) / gaps[slot, pair, 0]
 
 
 @kernel

@@ -16,7 +16,7 @@ class FewestSwitches(HoppingRule):
     The wait ends when the chance of having stayed so long falls below that number.
     """
 
-    remembers = ("_amplitudes", "_survivals", "_last_rates", "_aligned")
+    remembers = ("_amplitudes", "_survivals", "_last_rates", "_vectors", "_gaps")
 
     def __init__(self, context: HopContext, settings: FewestSwitchesSettings, states: Ints) -> None:
         super().__init__(context)
@@ -34,18 +34,20 @@ class FewestSwitches(HoppingRule):
         self._survivals = uniform(context.seed, context.trajectories, 0)
         self._rates = np.zeros((2, size, len(self._pairs)))
         self._last_rates = self._rates[1]
-        self._aligned = np.zeros((size, len(self._pairs), len(context.masses) if self._uses_vectors else 1, 3))
+        self._gaps = np.zeros((size, len(self._pairs), 2))
+        self._vectors = np.zeros((*self._gaps.shape, len(context.masses) if self._uses_vectors else 1, 3))
         self._probabilities = np.zeros((size, n_states))
 
     def draw(self, before: Swarm, now: Swarm, after: Swarm, step: int) -> Hops | None:
         get, settings, time_step = self._get, self._settings, self.context.time_step
         slots, start, end = get(now.slots), self._levels(before), self._levels(now)
         if self._uses_vectors:
+            if step == 1:
+                self._follow(before, slots, start)
             # A hop at the last step has changed the velocities, so that step's rates are computed anew.
-            for swarm, levels, rates in ((before, start, self._rates[0]), (now, end, self._last_rates)):
-                vectors = np.ascontiguousarray(get(swarm.couplings)[:, self._first_pair :])
-                velocities = get(swarm.velocities)
-                amplitudes.rates_from_vectors(slots, self._pairs, levels, velocities, vectors, self._aligned, rates)
+            amplitudes.rates_from_vectors(slots, get(before.velocities), self._vectors, self._gaps, self._rates[0])
+            self._follow(now, slots, end)
+            amplitudes.rates_from_vectors(slots, get(now.velocities), self._vectors, self._gaps, self._last_rates)
         else:
             self._rates[0] = self._last_rates
             levels = self._levels(after)
@@ -67,6 +69,10 @@ class FewestSwitches(HoppingRule):
         )
         return self._hops(now, after, slots, step) if any_hop else None
 
+    def _follow(self, swarm: Swarm, slots: Ints, levels: Floats) -> None:
+        couplings = np.ascontiguousarray(self._get(swarm.couplings)[:, self._first_pair :])
+        amplitudes.follow_vectors(slots, self._pairs, levels, couplings, self._vectors, self._gaps)
+
     def _levels(self, swarm: Swarm) -> Floats:
         return np.ascontiguousarray(self._get(swarm.energies))
 
@@ -79,7 +85,7 @@ class FewestSwitches(HoppingRule):
         sources, paying = self._get(now.states)[rows], None
         if self._direction != "momentum":
             if self._direction == "coupling":
-                forces = self._aligned[slots[rows], self._pair_numbers[sources, targets]]
+                forces = self._vectors[slots[rows], self._pair_numbers[sources, targets], 0]
             else:
                 both = self._gradients(self._get(now.positions)[rows], np.stack([sources, targets], 1), rows, after)
                 forces = both[:, 1] - both[:, 0]
