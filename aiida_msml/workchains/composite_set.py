@@ -98,7 +98,8 @@ class CompositeSetWorkChain(StudyPart):
     @classmethod
     def define(cls: Any, spec: Any) -> None:
         super().define(spec)
-        spec.expose_inputs(InitialSetWorkChain, include=("modes", "guides", "earlier"))
+        for name in ("modes", "guides", "earlier"):  # exposing them would also replace this class's validator
+            spec.inputs[name] = InitialSetWorkChain.spec().inputs[name]
         spec.input_namespace(
             "products", valid_type=NormalModesData, required=False, help="Minima to sample, where nothing starts."
         )

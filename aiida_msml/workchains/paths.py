@@ -39,7 +39,8 @@ class PathWorkChain(StagedWorkChain):
     def define(cls: Any, spec: Any) -> None:
         super().define(spec)
         define_reference_ports(spec)
-        spec.expose_inputs(PathCalculation, include=("structures", "guides"))
+        spec.input_namespace("structures", valid_type=DatasetData, help="Where to start, or what to interpolate.")
+        spec.input("guides", valid_type=DatasetData, required=False, help="Labelled frames, for their orbitals.")
         spec.outline(cls.explore, cls.results)
         spec.expose_outputs(PathCalculation, include=("dataset", "failed", "summary"))
         spec.exit_code(NOT_CONVERGED, "WARNING_INCOMPLETE", message="{problem}")

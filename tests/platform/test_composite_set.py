@@ -28,6 +28,8 @@ def test_the_set_reaches_the_crossing_point_and_a_resumed_one_labels_nothing_twi
     builder = staged_builder(CompositeSetWorkChain, code, None)
     builder.update(settings=settings(), modes={"water": NormalModesData.from_record(modes)})
     builder["products"] = {"wide": NormalModesData.from_record(replace(modes, positions=modes.positions * [1, 2, 1]))}
+    with pytest.raises(ValueError, match="take 50 labels"):
+        run_get_node(CompositeSetWorkChain, **{**builder, "settings": settings(max_labels=40)})
     outputs, node = run_get_node(builder)
     assert node.is_finished_ok, node.exit_message
 

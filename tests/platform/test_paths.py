@@ -7,6 +7,7 @@ import pytest
 from aiida import orm
 
 from aiida_msml.engine.geometry import pair_distances
+from tests.engine.molecules import WATER_POSITIONS
 
 MORSE = ("--set", "reference.method=morse")
 
@@ -38,6 +39,12 @@ def test_a_path_that_is_cut_short_fails_and_keeps_its_points(msml, scan, tmp_pat
     assert "has not ended after 3 points" in result["error"] and result["size"] == 3
     assert msml("status", result["pk"])["state"] == "finished, not converged"
     assert msml("path", "plot", result["pk"], "-o", tmp_path / "path.png")["points"] == 3
+
+
+def test_a_minimum_on_a_model_is_near_that_of_its_reference(msml, folder, study):
+    found = msml("path", "minimum", folder / "water.xyz", "--model", study.pk, "--state", 0)
+    [frames] = orm.load_node(found["pk"]).frames()
+    assert pair_distances(frames.positions[0]) == pytest.approx(pair_distances(WATER_POSITIONS), abs=0.1)
 
 
 def test_bad_paths_are_refused_before_submission(msml, scan):
