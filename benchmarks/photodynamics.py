@@ -16,7 +16,7 @@ from aiida_msml.engine.formats.extxyz import read_extxyz
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.records.ensemble import SOUND, open_ensemble
 from aiida_msml.engine.records.frames import write_dataset
-from aiida_msml.engine.records.thresholds import encode_thresholds
+from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.settings.jobs import MinimumSettings
 from benchmarks.table import Row
 
@@ -145,7 +145,7 @@ def hexafluorobutene(session):
 def step_times(session):
     """A step with two 3x500 inverse-distance networks, 12 atoms and 3 states, alone and in an ensemble."""
     main, auxiliary = _large_models(session)
-    (thresholds := session.scratch / "thresholds.json").write_bytes(encode_thresholds(np.full(3, 0.1)))
+    (thresholds := session.scratch / "thresholds.json").write_bytes(Thresholds([0.1] * 3).encode())
     for name, rule, bar, theirs in (
         ("Zhu-Nakamura", {"hopping": "zhu-nakamura"}, 0.04, 1.24),
         ("Curvature fewest switches", CURVATURE, 0.08, 2.75),

@@ -7,7 +7,7 @@ from aiida import orm
 from aiida.engine import CalcJobProcessSpec
 
 from aiida_msml.calculations.base import EngineCalculation
-from aiida_msml.calculations.inputs import Inputs, in_order
+from aiida_msml.calculations.inputs import Inputs, as_dicts, in_order
 from aiida_msml.calculations.reference import check_reference
 from aiida_msml.data_types import (
     DatasetData,
@@ -21,12 +21,11 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.sampling.wigner import check_real
 from aiida_msml.engine.settings.direct_dynamics import DirectEnsembleSettings
-from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettings
+from aiida_msml.engine.settings.dynamics import EnsembleSettings
 from aiida_msml.engine.settings.jobs import BroadenSettings
-from aiida_msml.engine.settings.reference import ReferenceSettings
 
 S = TypeVar("S", bound=EnsembleSettings)
-MODEL_PORTS = ("model", "auxiliary_model", "thresholds")
+MODEL_PORTS = ("model", "auxiliary_model", "committee", "thresholds")
 
 
 def common_molecule(isomers: Sequence[Molecule]) -> Molecule:
@@ -40,17 +39,42 @@ def common_molecule(isomers: Sequence[Molecule]) -> Molecule:
     return isomers[0]
 
 
+def define_uncertainty_ports(spec: Any) -> None:
+    spec.input("auxiliary_model", valid_type=ModelData, required=False, help="For uncertainties.")
+    spec.input_namespace("committee", valid_type=ModelData, required=False, help="In its place: the other members.")
+    spec.input("thresholds", valid_type=ThresholdsData, required=False, help="Flag or stop at these.")
+
+
+def models_in(ports: Inputs) -> dict[str, Any]:
+    """The model, and what measures its uncertainty, from among any process's inputs or outputs."""
+    found = as_dicts({port: ports[port] for port in MODEL_PORTS if port in ports})
+    return {port: value for port, value in found.items() if not isinstance(value, dict) or value}
+
+
+def second_opinions(ports: Inputs) -> list[ModelData]:
+    return [ports["auxiliary_model"]] if "auxiliary_model" in ports else in_order(ports.get("committee", {}))
+
+
 def check_dynamics(settings: EnsembleSettings, molecule: Molecule, inputs: Inputs) -> None:
-    """Refuse a model, auxiliary model or thresholds that do not fit the molecule and the settings."""
+    """Refuse models or thresholds that do not fit the molecule and the settings."""
     card = inputs["model"].card
     card.check(molecule, settings.initial_state + 1)
     states = card.states_for(molecule)
     settings.check(molecule.n_atoms, states)
     settings.check_extras(card.extras, "The model", "train one on labels that have `{}`")
-    if "auxiliary_model" in inputs:
-        inputs["auxiliary_model"].card.check(molecule, states)
-    elif "thresholds" in inputs or settings.hop_probability_tolerance:
-        raise InputError("Uncertainty needs a second opinion: give an `auxiliary_model`.")
+    committee, others = bool(inputs.get("committee")), second_opinions(inputs)
+    if committee and "auxiliary_model" in inputs:
+        raise InputError("An `auxiliary_model` and a `committee` are two measures of uncertainty: give only one.")
+    if not others and ("thresholds" in inputs or settings.hop_probability_tolerance):
+        raise InputError("Uncertainty needs a second opinion: give an `auxiliary_model` or a `committee`.")
+    for other in others:
+        other.card.check(molecule, states)
+    if committee and "couplings" in settings.extras(card.extras) - set.intersection(
+        *({*o.card.extras} for o in others)
+    ):
+        raise InputError("These trajectories use couplings, which a member of the `committee` lacks: train it on them.")
+    if "thresholds" in inputs and committee == (inputs["thresholds"].read().force is None):
+        raise InputError("Thresholds are either for a `committee` or for an `auxiliary_model`: give those that fit.")
     if "thresholds" in inputs and len(inputs["thresholds"].values) != states:
         raise InputError(f"The model has {states} states: give one threshold for each.")
     if settings.stop_factor and "thresholds" not in inputs:
@@ -64,11 +88,6 @@ def check_direct_dynamics(settings: DirectEnsembleSettings, molecule: Molecule, 
     settings.check(molecule.n_atoms, reference.states)
     offered = reference.offers if model is None else model.card.extras
     settings.check_extras(offered, f"The method `{reference.method}`", "use one that gives `{}`")
-
-
-def check_study_dynamics(settings: DynamicsSettings, reference: ReferenceSettings) -> None:
-    """Refuse dynamics that needs what a study's labels, and so its models, will lack."""
-    settings.check_extras(reference.extras, "A model of these labels", "add `{}` to `reference.extras`")
 
 
 def jobs_of(ensemble: EnsembleData) -> list[orm.CalcJobNode]:
@@ -88,12 +107,11 @@ def jobs_of(ensemble: EnsembleData) -> list[orm.CalcJobNode]:
 
 
 def models_of(job: orm.CalcJobNode) -> dict[str, Any]:
-    return {port: job.inputs[port] for port in MODEL_PORTS if port in job.inputs}
+    return models_in(job.base.links.get_incoming(orm.Data).nested())
 
 
 def check_same_models(job: orm.CalcJobNode, inputs: Inputs) -> None:
-    given = {port: inputs[port].uuid for port in MODEL_PORTS if port in inputs}
-    if given != {port: node.uuid for port, node in models_of(job).items()}:
+    if models_in(inputs) != models_of(job):
         raise InputError(f"A continued ensemble keeps its models and thresholds: give those of job {job.pk}.")
 
 
@@ -151,8 +169,7 @@ class EnsembleCalculation(TrajectoryCalculation):
     def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
         super().define(spec)
         spec.input("model", valid_type=ModelData)
-        spec.input("auxiliary_model", valid_type=ModelData, required=False, help="For uncertainties.")
-        spec.input("thresholds", valid_type=ThresholdsData, required=False, help="Flag or stop at these.")
+        define_uncertainty_ports(spec)
         spec.input(
             "earlier",
             valid_type=EnsembleData,

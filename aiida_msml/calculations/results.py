@@ -20,23 +20,24 @@ def certain_share(ensembles: list[EnsembleData]) -> float:
 def record_iteration(
     counts: orm.Dict,
     model: ModelData,
-    auxiliary_model: ModelData,
     selected: DatasetData,
     trust: orm.Dict | None = None,
     failed: DatasetData | None = None,
     batch_errors: orm.Dict | None = None,
-    **hopping: EnsembleData,
+    **more: Any,
 ) -> orm.Dict:
-    """One row of a study's history. `counts` has the `iteration`, and the `labels` spent by its end."""
+    """One row of a study's history. `counts` has the `iteration`, and the `labels` spent by its end.
+
+    `more` has the ensembles under `hopping`, and the `auxiliary_model` or the `committee`.
+    """
     labelled = failed is not None
     return orm.Dict(
         {
             **counts.get_dict(),
             "model": model.uuid,
-            "auxiliary_model": auxiliary_model.uuid,
             "training_size": model.base.attributes.get("size"),
             "validation_mae": model.base.attributes.get("errors"),
-            "certain": certain_share(list(hopping.values())),
+            "certain": certain_share(list(more["hopping"].values())),
             "sampled": selected.base.attributes.get("reasons") if labelled else {},
             "skipped": selected.base.attributes.get("skipped"),
             "failed": failed.size if failed is not None else 0,

@@ -15,6 +15,7 @@ from aiida_msml.data_types import (
 from aiida_msml.engine.analysis.accuracy import judge_trust, match
 from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
 from aiida_msml.engine.sampling import selection, statistics
+from aiida_msml.engine.sampling.thresholds import thresholds_for
 from aiida_msml.engine.sampling.wigner import sample_geometries
 from aiida_msml.engine.settings.study import StudySettings
 
@@ -39,19 +40,13 @@ def project_learning_curve(settings: orm.Dict, **summaries: orm.Dict) -> orm.Dic
 
 @calcfunction
 def derive_thresholds(
-    settings: orm.Dict, modes: NormalModesData, main: DatasetData, auxiliary: DatasetData
+    settings: orm.Dict, modes: NormalModesData, main: DatasetData, **others: DatasetData
 ) -> ThresholdsData:
-    """From both models' predictions for the validation frames of the molecule that `modes` is of."""
+    """From all models' predictions for the validation frames of the molecule that `modes` is of."""
     study, formula = _study(settings), modes.read().molecule.formula
-    states = study.reference.states
-    uncertainties = [
-        abs(first.energies - second.energies)[:, :states]
-        for first, second in match(main.frames(), auxiliary.frames())
-        if first.molecule.formula == formula and first.n_states >= states
-    ]
-    pooled = np.concatenate(uncertainties or [np.zeros((1, states))])
-    values = statistics.uncertainty_thresholds(pooled, study.learning.threshold_deviations)
-    return ThresholdsData.from_values(np.maximum(values, study.learning.threshold_floor))
+    opinions = [node.frames() for node in in_order(others)]
+    found = thresholds_for(formula, study.reference.states, main.frames(), opinions, study.learning)
+    return ThresholdsData.from_bytes(found.encode())
 
 
 @calcfunction
@@ -86,7 +81,7 @@ def select_points(
     rng = np.random.default_rng(limits["seed"])
     lost = [] if failed is None else failed.frames()
     chosen, skipped = selection.select(
-        pooled, labelled.frames(), lost, limits["most"], limits["most_for_probability"], rng
+        pooled, labelled.geometries(), lost, limits["most"], limits["most_for_probability"], rng
     )
     result = DatasetData.from_frames([chosen])
     result.base.attributes.set("skipped", skipped)

@@ -27,7 +27,8 @@ class TrainCalculation(EngineCalculation):
 
     @classmethod
     def check(cls, settings: TrainingSettings, inputs: Inputs) -> None:
-        check_trainable(inputs["dataset"].frames(), settings, inputs["start"].card if "start" in inputs else None)
+        start = inputs["start"].card if "start" in inputs else None
+        inputs["dataset"].check_with(lambda frames: check_trainable(frames, settings, start))
 
 
 class LearningCurveCalculation(EngineCalculation):

@@ -37,13 +37,17 @@ def local_computer(workdir: Path) -> orm.Computer:
     return computer
 
 
-def ensure_code(computer: orm.Computer, label: str, path: str, prepend: str = "") -> orm.InstalledCode:
+def ensure_code(
+    computer: orm.Computer, label: str, path: str, prepend: str = "", plugin: str | None = None
+) -> orm.InstalledCode:
     query = orm.QueryBuilder().append(orm.InstalledCode, filters={"label": label, "dbcomputer_id": computer.pk})
     for code in query.all(flat=True):
         if (str(code.filepath_executable), code.prepend_text) == (path, prepend):
             return code  # type: ignore[no-any-return]
         code.label = f"{label}-{code.pk}"  # of another installation; old jobs still name it
-    return orm.InstalledCode(computer=computer, filepath_executable=path, label=label, prepend_text=prepend).store()
+    return orm.InstalledCode(
+        computer=computer, filepath_executable=path, label=label, prepend_text=prepend, default_calc_job_plugin=plugin
+    ).store()
 
 
 def register(name: str, label: str, program: str, prepend: str, is_engine: bool, **chosen: Any) -> orm.InstalledCode:
@@ -78,7 +82,7 @@ def register(name: str, label: str, program: str, prepend: str, is_engine: bool,
         poll = chosen["poll"] or REMOTE_POLL_SECONDS
         computer.set_minimum_job_poll_interval(poll)
         computer.configure(safe_interval=poll / 4)
-    return ensure_code(computer, label, path, prepend)
+    return ensure_code(computer, label, path, prepend, None if is_engine else "msml.external")
 
 
 def _make_workdir(transport: Any, wanted: str | None) -> str:

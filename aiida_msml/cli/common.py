@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from aiida_msml.cli.tables import plain, table
 from aiida_msml.engine.errors import CalculationError, InputError
 
 Result = dict[str, Any]
@@ -132,19 +133,9 @@ def _show(result: Result, as_json: bool) -> None:
     for key, value in result.items():
         if key != "error" and value not in (None, [], {}):
             if isinstance(value, list) and isinstance(value[0], dict):
-                click.echo(f"{key}:\n" + "\n".join(f"  {_plain(row)}" for row in value))
+                click.echo(f"{key}:\n{table(value)}")
             else:
-                click.echo(f"{key}: {_plain(value)}")
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{key} {_plain(item)}" for key, item in value.items())
-    if isinstance(value, list):
-        return f"[{', '.join(map(_plain, value))}]"
-    if isinstance(value, bool) or value is None:
-        return {True: "yes", False: "no", None: "-"}[value]
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+                click.echo(f"{key}: {plain(value)}")
 
 
 def check_writable(path: Path, force: bool) -> None:

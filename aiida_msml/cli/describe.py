@@ -5,7 +5,7 @@ from typing import Any
 from aiida import orm
 
 from aiida_msml.cli.common import Result
-from aiida_msml.cli.launch import running_jobs
+from aiida_msml.cli.progress import running_jobs
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.queries import study_history

@@ -9,7 +9,7 @@ from aiida.engine.processes import control
 
 from aiida_msml.cli.common import Result
 from aiida_msml.cli.daemon import DAEMON_START_SECONDS, ensure_daemon
-from aiida_msml.cli.progress import follow, running_jobs  # noqa: F401
+from aiida_msml.cli.progress import follow
 from aiida_msml.workchains.base import NOT_CONVERGED
 from aiida_msml.workchains.lookup import ACTIVE, family_of
 from aiida_msml.workchains.resources import runs_here

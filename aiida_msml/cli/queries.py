@@ -24,7 +24,6 @@ def list_(
     kind: str | None, formula: str | None, level: str | None, states: int | None, intermediate: bool, **bounds: Any
 ) -> Result:
     """List the models and datasets that were imported, named, or the result of a study or command."""
-    from aiida_msml.cli.tables import tabulated
     from aiida_msml.data_types import DatasetData, ModelData
     from aiida_msml.queries.criteria import Criteria
     from aiida_msml.queries.search import matching
@@ -40,7 +39,7 @@ def list_(
         for name, node_class, rows in (("models", ModelData, model_rows), ("datasets", DatasetData, dataset_rows))
         if kind in (name, None)
     }
-    return tabulated({"found": sum(map(len, tables.values())), **tables})
+    return {"found": sum(map(len, tables.values())), **tables}
 
 
 @command()
@@ -60,14 +59,13 @@ def lineage(node: str, frame: int | None, geometry: Path | None) -> Result:
     or a model for its training set.
     """
     from aiida_msml import queries
-    from aiida_msml.cli.tables import tabulated
     from aiida_msml.workchains.lookup import find_node
 
     if frame is None and geometry is None:
-        return tabulated(queries.lineage(find_node(node)))
+        return queries.lineage(find_node(node))
     if frame is not None and geometry is not None:
         raise InputError("`--frame` and `--geometry` each name a frame: give one of them.")
-    return tabulated(queries.frame_origin(_dataset_of(node), _one_geometry(geometry) if geometry else frame or 0))
+    return queries.frame_origin(_dataset_of(node), _one_geometry(geometry) if geometry else frame or 0)
 
 
 def _dataset_of(name: str) -> Any:

@@ -23,6 +23,8 @@ from aiida_msml.workchains.lookup import find_data
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
 from aiida_msml.workchains.resources import Resources, load_code
 
+Files = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
 
 class StartSettings(Settings):
     dataset: str | None = None
@@ -32,10 +34,12 @@ class StartSettings(Settings):
 
 
 class StudyFile(StudySettings):
-    structures: Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)] = (
-        Field(min_length=1, max_length=100)
-    )
+    structures: Files = Field(min_length=1, max_length=100)
     """XYZ files in Angstrom, relative to the study file: one per starting isomer, with atoms in the same order."""
+    products: Files = Field([], max_length=100)
+    """Likewise, minima that the composite initial set samples, but where no trajectory starts."""
+    crossing: str | None = None
+    """Likewise, the crossing point of the composite set, in place of a search for it."""
     masses: dict[int, Annotated[float, Field(gt=0, lt=1000)]] = Field(default_factory=dict)
     """Isotopes, as amu by atom index, such as `{2: 2.014}`. Default: each element's commonest isotope."""
     protocol: str = DEFAULT_PROTOCOL
@@ -50,17 +54,21 @@ def _parse(content: Mapping[str, Any]) -> StudyFile:
 
 def study_builder(content: Mapping[str, Any], folder: Path) -> ProcessBuilder:
     study = _parse(content)
-    paths = [folder / Path(name).expanduser() for name in study.structures]
-    for path in paths:
-        if not path.is_file():
-            raise InputError(f"There is no file {path}: give `structures` relative to the study file.")
+
+    def find(name: str) -> Path:
+        if not (path := folder / Path(name).expanduser()).is_file():
+            raise InputError(f"There is no file {path}: give structures relative to the study file.")
+        return path
+
     return StudyWorkChain.get_builder_from_protocol(
         load_code(study.resources.code),
-        [read_structure(path, study.masses) for path in paths],
+        [read_structure(find(name), study.masses) for name in study.structures],
         study.protocol,
         overrides={key: value for key, value in content.items() if key in StudySettings.model_fields},
         resources=study.resources,
         folder=folder,
+        products=[read_structure(find(name), study.masses) for name in study.products],
+        crossing=DatasetData.from_frames([read_start(find(study.crossing), study.masses)]) if study.crossing else None,
         start_dataset=find_data(study.start.dataset, DatasetData) if study.start.dataset else None,
         start_model=find_data(study.start.model, ModelData) if study.start.model else None,
     )

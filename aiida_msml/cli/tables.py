@@ -1,28 +1,27 @@
-"""Results whose lists of rows are printed as tables."""
+"""Results as text for people."""
 
-import click
+from typing import Any
+
 from rich.cells import cell_len
 
-from aiida_msml.cli.common import Result, _plain
+
+def plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {plain(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return f"[{', '.join(map(plain, value))}]"
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: "-"}[value]
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def tabulated(result: Result) -> Result:
-    """The result as it is if the command was given `--json`, and otherwise with each list of rows as text."""
-    if click.get_current_context().params["as_json"]:
-        return result
-    return {
-        key: "\n" + table(value) if isinstance(value, list) and value and isinstance(value[0], dict) else value
-        for key, value in result.items()
-    }
-
-
-def table(rows: list[Result]) -> str:
+def table(rows: list[dict[str, Any]]) -> str:
     """Numbers stand to the right. Empty columns are left out, and so are UUIDs, since the pk is shorter."""
     columns = []
     for name in rows[0]:
-        values = [row[name] for row in rows]
+        values = [row.get(name) for row in rows]
         if name != "uuid" and any(value is not None for value in values):
-            cells = [name, *(" ".join(_plain(value).split()) for value in values)]
+            cells = [name, *(" ".join(plain(value).split()) for value in values)]
             width = max(map(cell_len, cells))
             gaps = [" " * (width - cell_len(cell)) for cell in cells]
             is_text = any(isinstance(value, str) for value in values)

@@ -6,7 +6,7 @@ from typing import Any, Self
 from aiida_msml.data_types.base import RecordData
 from aiida_msml.data_types.dataset import system_attributes
 from aiida_msml.engine.records.model import ModelCard, read_card
-from aiida_msml.engine.records.thresholds import decode_thresholds, encode_thresholds
+from aiida_msml.engine.records.thresholds import Thresholds
 
 
 class ModelData(RecordData):
@@ -30,19 +30,22 @@ class ModelData(RecordData):
 
 
 class ThresholdsData(RecordData):
-    """The largest |E_main - E_aux| of each state, in eV, at which a frame still counts as certain."""
+    """The largest uncertainties at which a frame still counts as certain: see `Thresholds`."""
 
     suffix = ".json"
 
     @classmethod
-    def from_values(cls, values: Iterable[float]) -> Self:
-        return cls.from_bytes(encode_thresholds(values))
+    def from_values(cls, values: Iterable[float], force: float | None = None, coupling: float | None = None) -> Self:
+        return cls.from_bytes(Thresholds(list(values), force, coupling).encode())
 
     @property
     def values(self) -> list[float]:
         return list(self.base.attributes.get("values"))
 
-    def describe(self) -> dict[str, Any]:
+    def read(self) -> Thresholds:
         with self.stream() as stream:
-            values = decode_thresholds(stream.read()).tolist()
-        return {"values": values, "states": len(values)}
+            return Thresholds.decode(stream.read())
+
+    def describe(self) -> dict[str, Any]:
+        thresholds = self.read()
+        return {**vars(thresholds), "states": len(thresholds.values)}

@@ -13,7 +13,7 @@ from aiida_msml.workchains.steps import LABELS
 LABELLED = {"attributes.states": {">": 0}}
 REFERENCE_STEPS = (LABELS, "minimum")
 # These are part of a process's `dataset`, or serve only to judge its `model`.
-SIDE_OUTPUTS = ("minima", "failed", "predictions", "candidates", "auxiliary_model")
+SIDE_OUTPUTS = ("minima", "failed", "predictions", "candidates", "auxiliary_model", "committee", "trust")
 
 
 def predictions() -> set[int]:
@@ -60,7 +60,7 @@ def results(kind: type[orm.Data]) -> set[int]:
     names = dict(orm.QueryBuilder().append(kind, project=["id", "label"]).all())
     outermost = _outermost_processes()
     outputs = graph.outgoing(outermost, kind)
-    given = {node for _, node, port in outputs if port not in SIDE_OUTPUTS and not port.startswith("trust__")}
+    given = {node for _, node, port in outputs if port.partition("__")[0] not in SIDE_OUTPUTS}
     joins = [pk for pk, label in outermost.items() if label == "join_datasets"]
     imports = [pk for pk, label in outermost.items() if label == "import_dataset"]
     pieces = {row[1] for row in graph.incoming(joins, kind)} & {row[1] for row in graph.outgoing(imports, kind)}

@@ -11,13 +11,17 @@ from aiida_msml.queries import graph, kinds
 
 Row = dict[str, Any]
 
-ROLES = {"model": "main", "auxiliary_model": "auxiliary"}  # by port
+ROLES = {"model": "main", "auxiliary_model": "auxiliary", "committee": "committee"}  # by port
 ATTEMPT = "iteration_"  # with its number, what a restart workchain launches each job as
 
 
 def timestamp(time: datetime) -> str:
     """In the local time zone, which it names."""
     return time.astimezone().isoformat(sep=" ", timespec="seconds")
+
+
+def _role(link: str) -> str | None:
+    return ROLES.get(link.partition("__")[0])
 
 
 def _rows(pks: Iterable[Any]) -> list[tuple[Row, dict[str, Any], str | None]]:
@@ -47,7 +51,7 @@ def model_rows(pks: Iterable[Any]) -> list[Row]:
     results = graph.outgoing((row[1] for row in records), orm.Dict, project=["attributes.iteration"])
     iterations = {record: iteration for record, _, iteration, _ in results if iteration is not None}
     in_study = {
-        model: {"iteration": iterations[record], "role": ROLES.get(port)}
+        model: {"iteration": iterations[record], "role": _role(port)}
         for model, record, port in records
         if record in iterations
     }
@@ -90,7 +94,7 @@ def ensembles_using(model: ModelData) -> list[Row]:
     roles = {job: port for _, job, port in graph.outgoing([model.pk], orm.CalcJobNode)}
     chains = graph.call_chains(roles)
     found = {
-        ensemble: {"role": ROLES.get(roles[job]), "purpose": step_name(chains[job])}
+        ensemble: {"role": _role(roles[job]), "purpose": step_name(chains[job])}
         for job, ensemble, _ in graph.outgoing(roles, EnsembleData)
     }
     fresh, parts = set(found), set()

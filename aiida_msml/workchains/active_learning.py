@@ -1,5 +1,6 @@
 """Active learning of excited-state surfaces (Martyka et al. 2025, Fig. 4)."""
 
+from itertools import zip_longest
 from typing import Any
 
 from aiida import orm
@@ -55,13 +56,17 @@ class ActiveLearningWorkChain(LoopStart):
         )
         spec.output("summary", valid_type=orm.Dict, help="`converged`, `labels`, and a `message` in plain words.")
         spec.output("model", valid_type=ModelData, help="The best model.")
-        spec.output("auxiliary_model", valid_type=ModelData)
+        spec.output("auxiliary_model", valid_type=ModelData, required=False)
+        spec.output_namespace(
+            "committee", valid_type=ModelData, required=False, help="In its place: the other members."
+        )
         spec.output("thresholds", valid_type=ThresholdsData)
         spec.output("dataset", valid_type=DatasetData, help="Every good label, the last trust check's included.")
         spec.output("failed", valid_type=DatasetData, help="The geometries that could not be labelled.")
         spec.output("learning_curve", valid_type=orm.Dict, required=False)
         spec.output("minima", valid_type=DatasetData, help="The labelled minima.")
         spec.output_namespace("modes", valid_type=NormalModesData)
+        spec.output_namespace("product_modes", valid_type=NormalModesData, required=False)
         spec.output_namespace(
             "orbitals", valid_type=orm.SinglefileData, required=False, help="Molden, at each minimum."
         )
@@ -76,22 +81,22 @@ class ActiveLearningWorkChain(LoopStart):
         ctx.iteration += 1
         ctx.update(hopping={}, candidates=[], selected=None, trust=None, batch={})
         self.report(f"Iteration {ctx.iteration}: training on {ctx.dataset.size} points.")
-        starts = ctx.models if study.learning.warm_start or ctx.iteration == 1 else [None, None]
-        recipes = (study.main_training(ctx.iteration), study.auxiliary_training(ctx.iteration))
-        # The two run side by side, so without a scheduler they share the stage's cores.
+        starts = ctx.models if study.learning.warm_start or ctx.iteration == 1 else []
+        recipes = [study.main_training(ctx.iteration), *study.auxiliary_trainings(ctx.iteration)]
+        # They run side by side, so without a scheduler they share the stage's cores.
         shared = runs_here(self.inputs.training.code)
-        options = job_options(max(1, cores_in(self.options_for("training")) // 2)) if shared else None
-        for name, recipe, start in zip(("train_main", "train_auxiliary"), recipes, starts, strict=True):
-            self.launch_job(name, TrainRestart, "training", recipe, options, dataset=ctx.dataset, start=start)
+        options = job_options(max(1, cores_in(self.options_for("training")) // len(recipes))) if shared else None
+        for index, (recipe, start) in enumerate(zip_longest(recipes, starts)):
+            name, inputs = "train_auxiliary" if index else "train_main", {"dataset": ctx.dataset, "start": start}
+            self.launch_job(name, TrainRestart, "training", recipe, options, part=True, **inputs)
 
     @after_children
     def freeze_thresholds(self) -> None:
-        main, auxiliary = self.ctx.train_main.outputs, self.ctx.train_auxiliary.outputs
-        self.ctx.models = [main.model, auxiliary.model]
+        trained = [part.outputs for part in (*self.ctx.train_main, *self.ctx.train_auxiliary)]
+        self.ctx.models = [outputs.model for outputs in trained]
         if self.ctx.thresholds is None:
-            self.ctx.thresholds = derive_thresholds(
-                self.inputs.settings, self._first_modes(), main.predictions, auxiliary.predictions
-            )
+            main, *others = (outputs.predictions for outputs in trained)
+            self.ctx.thresholds = derive_thresholds(self.inputs.settings, self._first_modes(), main, **numbered(others))
             self.out("thresholds", self.ctx.thresholds)
             self.report(f"Thresholds: {', '.join(f'{value:.3f}' for value in self.ctx.thresholds.values)} eV.")
 
@@ -220,8 +225,9 @@ class ActiveLearningWorkChain(LoopStart):
         ctx = self.ctx
         counts = orm.Dict({"iteration": ctx.iteration, "labels": ctx.spent})
         checked = {} if ctx.trust is None else {"trust": ctx.trust.outputs.verdict}
-        main, auxiliary = ctx.models
-        row = record_iteration(counts, main, auxiliary, ctx.selected, **checked, **ctx.batch, **ctx.hopping)
+        row = record_iteration(
+            counts, selected=ctx.selected, hopping=ctx.hopping, **self._models(), **checked, **ctx.batch
+        )
         self.out(f"history.iteration_{ctx.iteration:04}", row)
         # The best is the latest of the models whose trajectories were certain enough, or else the most certain one.
         enough = self.settings.learning.certain_fraction
@@ -240,20 +246,18 @@ class ActiveLearningWorkChain(LoopStart):
         failed = joined(*ctx.failed)
         outcome = orm.Dict({"stopped_by": ctx.stopped_by, "iterations": ctx.iterations, "labels": ctx.spent})
         summary = conclude(outcome, ctx.row, ctx.trust.outputs.verdict, failed, self._first_modes())
-        self.out_many(
-            {
-                "summary": summary,
-                "model": ctx.models[0],
-                "auxiliary_model": ctx.models[1],
-                "dataset": ctx.dataset,
-                "failed": failed,
-            }
-        )
+        self.out_many({"summary": summary, **self._models(), "dataset": ctx.dataset, "failed": failed})
         self.out_many(self.exposed_outputs(ctx.trust, TrustCheckWorkChain, namespace="trust"))
         self.report(summary["message"])
         return (
             None if summary["converged"] else self.exit_codes.WARNING_NOT_CONVERGED.format(message=summary["message"])
         )
+
+    def _models(self) -> dict[str, Any]:
+        main, *others = self.ctx.models
+        if self.settings.learning.committee:
+            return {"model": main, "committee": numbered(others)}
+        return {"model": main, "auxiliary_model": others[0]}
 
     def _certain(self) -> float:
         return certain_share(list(self.ctx.hopping.values()))
@@ -264,9 +268,7 @@ class ActiveLearningWorkChain(LoopStart):
         return int(max(0, learning.max_labels - learning.trust.frames - self.ctx.spent))
 
     def _explore(self, name: str, settings: Any, **start: Any) -> None:
-        main, auxiliary = self.ctx.models
-        models = {"model": main, "auxiliary_model": auxiliary, "thresholds": self.ctx.thresholds}
-        launch_ensemble(self, name, settings, **models, **start)
+        launch_ensemble(self, name, settings, thresholds=self.ctx.thresholds, **self._models(), **start)
 
     def _select(self, candidates: list[DatasetData], most: int) -> DatasetData:
         ctx = self.ctx

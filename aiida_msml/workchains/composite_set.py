@@ -31,7 +31,7 @@ from aiida_msml.workchains.initial_set import InitialSetWorkChain
 from aiida_msml.workchains.paths import launch_path
 from aiida_msml.workchains.references import check_reference_inputs, launch_label_job
 from aiida_msml.workchains.steps import LABELS, gather_labels, launch_labels
-from aiida_msml.workchains.study_inputs import StudyPart
+from aiida_msml.workchains.study_part import StudyPart
 
 GROUP = "learning.initial_set.composite"
 

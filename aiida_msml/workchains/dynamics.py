@@ -7,17 +7,18 @@ from aiida import orm
 from aiida.engine import ProcessBuilder, if_
 
 from aiida_msml.calculations.ensemble import (
-    MODEL_PORTS,
     EnsembleCalculation,
     check_dynamics,
     check_same_models,
     common_molecule,
+    define_uncertainty_ports,
     jobs_of,
+    models_in,
     models_of,
 )
 from aiida_msml.calculations.inputs import Inputs, in_order
 from aiida_msml.calculations.results import state_populations
-from aiida_msml.data_types import EnsembleData, ModelData, NormalModesData, ThresholdsData
+from aiida_msml.data_types import EnsembleData, ModelData, NormalModesData
 from aiida_msml.data_types.structure import structure_frame
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
@@ -26,7 +27,7 @@ from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettin
 from aiida_msml.engine.settings.jobs import MinimumSettings
 from aiida_msml.workchains.base import StagedWorkChain, after_children
 from aiida_msml.workchains.builders import attributes_of, staged_builder, with_stated_electrons
-from aiida_msml.workchains.lookup import loop_that_gave
+from aiida_msml.workchains.lookup import loop_that_gave, outputs_of
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
 from aiida_msml.workchains.restarts import EnsembleRestart, MinimumRestart
 from aiida_msml.workchains.steps import as_reference, finished_minima, gather_ensemble, launch_ensemble
@@ -72,8 +73,7 @@ class DynamicsWorkChain(StagedWorkChain):
         spec.input_namespace("structures", valid_type=orm.StructureData, required=False, help="The starting isomers.")
         spec.input("earlier", valid_type=EnsembleData, required=False, help="In place of `structures`: continue this.")
         spec.input("model", valid_type=ModelData)
-        spec.input("auxiliary_model", valid_type=ModelData, required=False, help="To flag uncertain trajectories.")
-        spec.input("thresholds", valid_type=ThresholdsData, required=False, help="To flag uncertain trajectories.")
+        define_uncertainty_ports(spec)
         spec.outline(if_(cls.continues)(cls.run_on).else_(cls.find_minima, cls.run_ensemble), cls.analyse)
         spec.output_namespace("modes", valid_type=NormalModesData, required=False)
         spec.output("ensemble", valid_type=EnsembleData)
@@ -114,7 +114,7 @@ class DynamicsWorkChain(StagedWorkChain):
         formula = _molecule(ModelDynamicsSettings.parse(builder["settings"].get_dict()), builder).formula
         loop = loop_that_gave(model) if model.is_stored else None
         if loop and in_order(loop.outputs.modes)[0].base.attributes.get("formula") == formula:
-            builder.update(auxiliary_model=loop.outputs.auxiliary_model, thresholds=loop.outputs.thresholds)
+            builder.update(models_in(outputs_of(loop)))
         cls.check_inputs(builder)
         return builder
 
@@ -155,8 +155,7 @@ class DynamicsWorkChain(StagedWorkChain):
         modes = {isomer: outputs.modes for isomer, outputs in finished_minima(self).items()}
         self.out("modes", modes)
         self.report(f"Running {self.settings.trajectories} trajectories of {self.settings.duration:g} fs.")
-        models = {port: self.inputs.get(port) for port in MODEL_PORTS}
-        launch_ensemble(self, "ensemble", self.settings.ensemble(), modes=modes, **models)
+        launch_ensemble(self, "ensemble", self.settings.ensemble(), modes=modes, **models_in(self.inputs))
 
     @after_children
     def analyse(self) -> None:

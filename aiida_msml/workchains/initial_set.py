@@ -13,7 +13,7 @@ from aiida_msml.engine.sampling.selection import count_failures
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.restarts import LearningCurveRestart
 from aiida_msml.workchains.steps import gather_labels, launch_labels
-from aiida_msml.workchains.study_inputs import StudyPart
+from aiida_msml.workchains.study_part import StudyPart
 
 
 class InitialSetWorkChain(StudyPart):

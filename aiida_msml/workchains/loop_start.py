@@ -4,15 +4,19 @@ from typing import Any
 
 from aiida_msml.calculations import CheckCalculation
 from aiida_msml.calculations.datasets import joined
+from aiida_msml.calculations.ensemble import second_opinions
 from aiida_msml.calculations.inputs import as_dicts, in_order
 from aiida_msml.data_types import NormalModesData
 from aiida_msml.engine.settings.jobs import CHECK_SECONDS
 from aiida_msml.workchains.base import after_children
+from aiida_msml.workchains.composite_set import CompositeSetWorkChain
 from aiida_msml.workchains.initial_set import InitialSetWorkChain
 from aiida_msml.workchains.references import launch_label_job, launch_minimum, reference_inputs
 from aiida_msml.workchains.resources import runs_here
-from aiida_msml.workchains.steps import LABELS, Labels, finished_minima
+from aiida_msml.workchains.steps import LABELS, Labels
 from aiida_msml.workchains.study_inputs import StudyInputs
+
+STRUCTURE_PORTS = ("structures", "products")
 
 
 class LoopStart(StudyInputs):
@@ -36,22 +40,27 @@ class LoopStart(StudyInputs):
     def find_minima(self) -> None:
         self.report(f"Finding the minimum and normal modes at {self.settings.reference.level}.")
         guides = self.inputs.get("start_dataset")
-        for structure in in_order(self.inputs.structures):
+        for structure in self._structures().values():
             launch_minimum(self, "minimum", self.settings.minimum(), structure=structure, guides=guides)
 
     @after_children
     def set_out(self) -> None:
-        minima = finished_minima(self)
-        for isomer, outputs in minima.items():
-            name = self.inputs.structures[isomer].label or isomer
+        structures = self._structures()
+        minima = dict(zip(structures, (part.outputs for part in self.ctx.minimum), strict=True))
+        for (port, isomer), outputs in minima.items():
+            name = structures[port, isomer].label or isomer
             for frequency in outputs.summary["saddle_frequencies"]:
                 self.report(f"{name} led to a saddle point ({frequency:.0f}i cm-1), and on from there.")
             excitations = ", ".join(f"{energy:.2f}" for energy in outputs.summary["excitation_energies"])
             self.report(f"Vertical excitations of {name}: {excitations} eV.")
+        isomers, products = (
+            {name: outputs for (port, name), outputs in minima.items() if port == wanted} for wanted in STRUCTURE_PORTS
+        )
         self._begin(
             {
-                "modes": {isomer: outputs.modes for isomer, outputs in minima.items()},
-                "orbitals": {isomer: outputs.orbitals for isomer, outputs in minima.items() if "orbitals" in outputs},
+                "modes": {name: outputs.modes for name, outputs in isomers.items()},
+                "product_modes": {name: outputs.modes for name, outputs in products.items()},
+                "orbitals": {name: outputs.orbitals for name, outputs in isomers.items() if "orbitals" in outputs},
                 "minima": joined(*(outputs.dataset for outputs in minima.values())),
             }
         )
@@ -68,7 +77,7 @@ class LoopStart(StudyInputs):
         ctx, earlier = self.ctx, self.inputs.earlier
         self._begin(as_dicts(earlier["outputs"]))
         if "models" in earlier:
-            ctx.models = [earlier["models"]["model"], earlier["models"]["auxiliary_model"]]
+            ctx.models = [earlier["models"]["model"], *second_opinions(earlier["models"])]
         good = [*in_order(earlier.get("labels", {})), *(part.outputs.dataset for part in ctx[LABELS])]
         bad = [*in_order(earlier.get("failed", {})), *(part.outputs.failed for part in ctx[LABELS])]
         if not good:
@@ -89,7 +98,11 @@ class LoopStart(StudyInputs):
 
     def sample_initial_set(self) -> None:
         inputs = {"guides": self.ctx.minima, "earlier": self.ctx.pop("first_samples", None)}
-        self._launch_part("initial_set", InitialSetWorkChain, **inputs)
+        if self.settings.learning.initial_set.composite:
+            inputs.update(products=self.ctx.product_modes, crossing=self.inputs.get("crossing"))
+            self._launch_part("initial_set", CompositeSetWorkChain, **inputs)
+        else:
+            self._launch_part("initial_set", InitialSetWorkChain, **inputs)
 
     @after_children
     def add_initial_set(self) -> None:
@@ -103,18 +116,24 @@ class LoopStart(StudyInputs):
         given = [self.inputs.start_dataset] if "start_dataset" in self.inputs else []
         self.ctx.update(
             modes=outputs["modes"],
+            product_modes=outputs.get("product_modes"),
             minima=outputs["minima"],
             dataset=joined(*given, outputs["minima"]),
             failed=[],
             spent=0,
             iteration=len(outputs.get("history", {})),
-            models=[self.inputs.get("start_model"), None],
+            models=[self.inputs.get("start_model")],
             thresholds=outputs.get("thresholds"),
             best=None,
             stopped_by=None,
             broadened=False,
             bad_batches=0,
         )
+
+    def _structures(self) -> dict[tuple[str, str], Any]:
+        return {
+            (port, name): node for port in STRUCTURE_PORTS for name, node in sorted(self.inputs.get(port, {}).items())
+        }
 
     def _first_modes(self) -> NormalModesData:
         return in_order(self.ctx.modes)[0]

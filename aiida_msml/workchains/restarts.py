@@ -23,6 +23,7 @@ from aiida_msml.workchains.children import SubmitsOnce
 CHILD_FAILED = 400
 MAX_ATTEMPTS = 1000
 MAX_FRUITLESS_RESTARTS = 3  # in a row
+LEAST_USEFUL_SECONDS = 60  # of wall time: a shorter job spends most of it starting
 RATE_FACTOR = 0.3
 
 SCHEDULER = CalcJob.exit_codes
@@ -78,11 +79,12 @@ class Restart(SubmitsOnce, BaseRestartWorkChain):
 
     @process_handler(priority=500, exit_codes=SCHEDULER.ERROR_SCHEDULER_OUT_OF_WALLTIME)
     def handle_out_of_time(self, job: orm.CalcJobNode) -> ProcessHandlerReport:
-        if _has_saved(job):
-            return self._again(job, "going on from its checkpoint", fruitful=True)
-        if seconds := self._options.get("max_wallclock_seconds"):
+        saved, seconds = _has_saved(job), self._options.get("max_wallclock_seconds")
+        if seconds and (not saved or seconds < LEAST_USEFUL_SECONDS):
             self._options["max_wallclock_seconds"] = 2 * seconds
-            return self._again(job, "it had finished nothing, so it gets twice the time")
+            return self._again(job, f"with {2 * seconds} s", fruitful=saved)
+        if saved:
+            return self._again(job, "going on from its checkpoint", fruitful=True)
         return self._give_up(job, "It had finished nothing: ask for more `hours`.")
 
     @process_handler(priority=400, exit_codes=SCHEDULER.ERROR_SCHEDULER_OUT_OF_MEMORY)

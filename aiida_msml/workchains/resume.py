@@ -1,12 +1,14 @@
 """The builder that takes a study on from where it stopped. All that it inherits are inputs of the new study."""
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 from aiida import orm
 from aiida.common import LinkType
 from aiida.engine import ProcessBuilder
 
+from aiida_msml.calculations.ensemble import models_of
 from aiida_msml.calculations.inputs import in_order, numbered
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import merge
@@ -16,12 +18,13 @@ from aiida_msml.workchains.lookup import ACTIVE, STUDY, called, continuation_of,
 from aiida_msml.workchains.references import REFERENCE_PORTS
 from aiida_msml.workchains.steps import LABELS
 from aiida_msml.workchains.study import StudyWorkChain
+from aiida_msml.workchains.study_inputs import START_PORTS
 
-KEPT_INPUTS = ("structures", "start_dataset", "start_model", *REFERENCE_PORTS)
-KEPT_OUTPUTS = ("modes", "orbitals", "minima", "learning_curve", "thresholds", "history")
-FIXED_SETTINGS = ("reference", "charge", "multiplicity", "seed")
+KEPT_INPUTS = (*START_PORTS, *REFERENCE_PORTS)
+KEPT_OUTPUTS = ("modes", "product_modes", "orbitals", "minima", "learning_curve", "thresholds", "history")
+FIXED_SETTINGS = ("reference", "charge", "multiplicity", "seed", "learning.committee")
 # These change what the production ensemble samples, but not where its trajectories can go.
-PRODUCTION_ONLY = ("trajectories", "seed", "geometry_interval")
+PRODUCTION_ONLY = ("trajectories", "seed", "geometry_interval", "energy_interval")
 
 
 def resume_builder(study: orm.ProcessNode, overrides: Mapping[str, Any] | None = None) -> ProcessBuilder:
@@ -34,7 +37,7 @@ def resume_builder(study: orm.ProcessNode, overrides: Mapping[str, Any] | None =
     before = StudySettings.parse(inputs["settings"].get_dict())
     settings = StudySettings.parse(merge(before.resolved(), overrides or {}))
     for name in FIXED_SETTINGS:
-        if getattr(settings, name) != getattr(before, name):
+        if attrgetter(name)(settings) != attrgetter(name)(before):
             raise InputError(f"A resumed study keeps its `{name}`: to change that, run a new one.")
 
     builder = StudyWorkChain.get_builder()
@@ -120,7 +123,7 @@ def _earlier(studies: list[orm.ProcessNode], settings: StudySettings, finished: 
         "in_initial_set": orm.Bool(bool(initial_sets) and not any(part.is_finished_ok for part in initial_sets)),
     }
     if rows:
-        earlier["models"] = {port: rows[-1].creator.inputs[port] for port in ("model", "auxiliary_model")}
+        earlier["models"] = models_of(rows[-1].creator)
     return earlier
 
 

@@ -45,7 +45,7 @@ def gather_labels(parts: list[orm.ProcessNode]) -> Labels:
 
 def launch_predictions(chain: StagedWorkChain, geometries: DatasetData, model: ModelData) -> None:
     """Evaluate all that a model has learned, as `ctx.predictions`."""
-    settings = LabelSettings(reference=as_reference(model).changed(extras=model.card.extras))
+    settings = LabelSettings(reference=as_reference(model).changed(model="", extras=model.card.extras))
     chain.launch_job(
         "predictions", LabelRestart, "dynamics", settings, job_options(1), geometries=geometries, model=model
     )

@@ -5,6 +5,7 @@ from typing import Any
 from aiida import orm
 from aiida.engine import ExitCode, if_
 
+from aiida_msml.calculations.ensemble import models_in
 from aiida_msml.calculations.inputs import as_dicts
 from aiida_msml.calculations.results import state_populations
 from aiida_msml.data_types import EnsembleData
@@ -12,7 +13,7 @@ from aiida_msml.workchains.active_learning import ActiveLearningWorkChain
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.references import reference_inputs
 from aiida_msml.workchains.steps import gather_ensemble, launch_ensemble
-from aiida_msml.workchains.study_inputs import StudyInputs
+from aiida_msml.workchains.study_inputs import START_PORTS, StudyInputs
 
 
 class StudyWorkChain(StudyInputs):
@@ -40,8 +41,7 @@ class StudyWorkChain(StudyInputs):
         return not self.inputs.get("learned")
 
     def learn(self) -> None:
-        ports = ("structures", "start_dataset", "start_model", "earlier")
-        inputs: dict[str, Any] = {port: self.inputs.get(port) for port in ports}
+        inputs: dict[str, Any] = {port: self.inputs.get(port) for port in (*START_PORTS, "earlier")}
         self.launch_workchain("learning", ActiveLearningWorkChain, **inputs, **reference_inputs(self.inputs))
 
     @after_children
@@ -53,8 +53,7 @@ class StudyWorkChain(StudyInputs):
             done = earlier.base.attributes.get("trajectories")
             settings = settings.changed(first_trajectory=done, trajectories=settings.trajectories - done)
         self.report(f"Production: {settings.trajectories} trajectories of {settings.duration:g} fs.")
-        inputs = {port: learned[port] for port in ("model", "auxiliary_model", "thresholds", "modes")}
-        launch_ensemble(self, "production", settings, **inputs)
+        launch_ensemble(self, "production", settings, modes=learned["modes"], **models_in(learned))
 
     @after_children
     def analyse(self) -> ExitCode | None:

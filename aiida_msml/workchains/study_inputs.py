@@ -10,35 +10,28 @@ from aiida import orm
 from aiida.engine import ProcessBuilder
 
 from aiida_msml.calculations.ensemble import common_molecule
-from aiida_msml.calculations.inputs import Inputs, in_order
+from aiida_msml.calculations.inputs import Inputs, in_order, numbered
 from aiida_msml.data_types import DatasetData, ModelData
 from aiida_msml.data_types.structure import structure_frame
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.phases import count_pairs
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.settings.base import merge
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.engine.training.checks import MIN_FRAMES_PER_SIDE, check_trainable
-from aiida_msml.workchains.base import NOT_CONVERGED, StagedWorkChain
+from aiida_msml.workchains.base import NOT_CONVERGED
 from aiida_msml.workchains.builders import attributes_of, staged_builder, with_form_of, with_stated_electrons
+from aiida_msml.workchains.composite_set import check_composite_set
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
-from aiida_msml.workchains.references import check_reference_inputs, define_reference_ports, resolve_reference
+from aiida_msml.workchains.references import check_reference_inputs, resolve_reference
 from aiida_msml.workchains.resources import Resources
+from aiida_msml.workchains.study_part import StudyPart
+
+START_PORTS = ("structures", "products", "crossing", "start_dataset", "start_model")
 
 
-def _starts(settings: StudySettings, inputs: Inputs) -> list[Frames]:
-    return [structure_frame(node, settings.charge, settings.multiplicity) for node in in_order(inputs["structures"])]
-
-
-class StudyPart(StagedWorkChain):
-    """A workchain that takes a whole study's settings."""
-
-    settings_class = StudySettings
-    settings: StudySettings
-
-    @classmethod
-    def define(cls, spec: Any) -> None:
-        super().define(spec)
-        define_reference_ports(spec)
+def _starts(settings: StudySettings, inputs: Inputs, port: str = "structures") -> list[Frames]:
+    return [structure_frame(node, settings.charge, settings.multiplicity) for node in in_order(inputs.get(port, {}))]
 
 
 class StudyInputs(StudyPart):
@@ -46,6 +39,10 @@ class StudyInputs(StudyPart):
     def define(cls, spec: Any) -> None:
         super().define(spec)
         spec.input_namespace("structures", valid_type=orm.StructureData, help="The starting isomers.")
+        spec.input_namespace(
+            "products", valid_type=orm.StructureData, required=False, help="Minima for the composite set to sample."
+        )
+        spec.input("crossing", valid_type=DatasetData, required=False, help="Its crossing point, in place of a search.")
         spec.input("start_dataset", valid_type=DatasetData, required=False, help="Labels to start from.")
         spec.input("start_model", valid_type=ModelData, required=False, help="Weights to start from.")
         spec.input_namespace(
@@ -59,6 +56,13 @@ class StudyInputs(StudyPart):
         molecule, reference = common_molecule([start.molecule for start in starts]), settings.reference
         check_reference_inputs(reference, molecule, inputs)
         settings.check_dynamics(molecule.n_atoms)
+        common_molecule([molecule, *(product.molecule for product in _starts(settings, inputs, "products"))])
+        if settings.learning.initial_set.composite:
+            check_composite_set(settings, molecule, len(starts), inputs)
+        elif inputs.get("products") or "crossing" in inputs:
+            raise InputError(
+                "`products` and `crossing` are for the composite set: set `learning.initial_set.composite`."
+            )
         existing = inputs["start_dataset"].frames() if "start_dataset" in inputs else []
         for frames in existing:
             if frames.molecule.formula == molecule.formula and frames.level != reference.level:
@@ -68,12 +72,14 @@ class StudyInputs(StudyPart):
                     "import the dataset with that `--level`."
                 )
         # Stand-ins for the labels to come let the trainer's own check speak before any is computed.
-        count = 2 * MIN_FRAMES_PER_SIDE
+        count, pairs = 2 * MIN_FRAMES_PER_SIDE, count_pairs(reference.states)
         to_come = replace(
             Frames.unlabelled(molecule, starts[0].positions + np.arange(count)[:, None, None], make_origins(count, "")),
             energies=np.zeros((count, reference.states)),
             forces=np.zeros((count, reference.states, molecule.n_atoms, 3)),
             level=reference.level,
+            couplings=np.zeros((count, pairs, molecule.n_atoms, 3)),
+            oscillator_strengths=np.zeros((count, pairs)),
         )
         start = inputs.get("earlier", {}).get("models", {}).get("model", inputs.get("start_model"))
         check_trainable([*existing, to_come], settings.training, None if start is None else start.card)
@@ -90,6 +96,8 @@ class StudyInputs(StudyPart):
         start_model: ModelData | None = None,
         resources: Resources | Mapping[str, Any] | None = None,
         folder: Path = Path(),
+        products: Sequence[orm.StructureData] = (),
+        crossing: DatasetData | None = None,
     ) -> ProcessBuilder:
         """`overrides` changes the protocol's settings. `options` are the `metadata.options` of all jobs, and
         `resources` lays a study file's over them. Files that the settings name are relative to `folder`.
@@ -105,8 +113,9 @@ class StudyInputs(StudyPart):
         )
         reference, own_inputs = resolve_reference(settings.reference, folder)
         builder["settings"] = settings.model_copy(update={"reference": reference})
-        given = {**own_inputs, "start_dataset": start_dataset, "start_model": start_model}
+        given = {**own_inputs, "crossing": crossing, "start_dataset": start_dataset, "start_model": start_model}
         builder.update({port: node for port, node in given.items() if node is not None})
+        builder["products"] = numbered(list(products), "product_")
         cls.check_inputs(builder)
         reference.check_thoroughly(_starts(settings, builder)[0].molecule)
         return builder

@@ -14,7 +14,7 @@ from aiida_msml.workchains.steps import (
     launch_labels,
     launch_predictions,
 )
-from aiida_msml.workchains.study_inputs import StudyPart
+from aiida_msml.workchains.study_part import StudyPart
 
 
 class TrustCheckWorkChain(StudyPart):

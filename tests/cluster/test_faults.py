@@ -1,9 +1,12 @@
 """Faults, made for real. The jobs of the single faults run beside the study, since they mostly wait."""
 
+import contextlib
+import json
 import os
 import pty
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+import yaml
 from aiida import orm
 from aiida.engine import submit
 from aiida.engine.daemon.client import get_daemon_client
@@ -21,9 +25,9 @@ from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.settings.jobs import SAVED_FILE
 from aiida_msml.workchains import LabelWorkChain, Resources, StudyWorkChain
 from aiida_msml.workchains.lookup import family_of
-from tests.cluster.conftest import msml, verdi
+from tests.cluster.conftest import COMPUTER, msml, verdi
 from tests.engine.molecules import water_modes
-from tests.platform.conftest import SCRIPTS, jobs_of
+from tests.platform.conftest import EXAMPLES, SCRIPTS, jobs_of
 from tests.waiting import kill_all, until, with_children
 
 WATER = "3\n\nO 0 0 0\nH 0.6 0.76 0\nH 0.6 -0.76 0\n"
@@ -195,6 +199,16 @@ def test_a_job_that_slurm_kills_for_its_memory_gets_more(code):
     jobs = jobs_of(process, "labels")
     assert jobs[0].exit_status == 110 and jobs[1].get_option("max_memory_kb") == 2 * jobs[0].get_option("max_memory_kb")
     assert_labelled_once(process)
+
+
+def test_a_users_program_labels_on_the_cluster(code, tmp_path):
+    (tmp_path / "water.xyz").write_text(WATER)
+    program = msml("setup", "--computer", COMPUTER, "--program", sys.executable, "--code", "my program")["code"]
+    settings = yaml.safe_load((EXAMPLES / "own_program.yaml").read_text())["reference"]
+    with contextlib.chdir(EXAMPLES):
+        options = [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
+        result = msml("label", tmp_path / "water.xyz", "--code", program, *options)
+    assert (result["size"], result["failed"]) == (1, 0)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")

@@ -11,6 +11,7 @@ from aiida_msml.engine.potentials.morse import MorsePotential
 from aiida_msml.engine.records.ensemble import open_ensemble
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.records.starts import InitialConditions
+from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.sampling.normal_modes import hessian, normal_modes
 from aiida_msml.engine.sampling.wigner import sample_initial_conditions
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
@@ -82,7 +83,7 @@ class Runner:
             starts = sample_initial_conditions([water_modes()], settings, morse(potential.n_states))
         self.count += 1
         path = self.folder / f"{self.count}.h5"
-        limits = None if thresholds is None else np.array(thresholds)
+        limits = Thresholds(thresholds) if isinstance(thresholds, list) else thresholds
         runtime, self.recalled = Runtime(cores, checkpoints=checkpoints or Checkpoints()), []
         self.candidates = run_ensemble(lambda: potential, starts, settings, path, runtime, limits, self.recalled.append)
         return self.stack.enter_context(open_ensemble(path))

@@ -9,6 +9,11 @@ import pytest
 from aiida import orm
 
 from aiida_msml.calculations.inputs import in_order
+from aiida_msml.engine.potentials.base import Runtime
+from aiida_msml.engine.potentials.learned import load_potential
+from aiida_msml.engine.sampling.wigner import sample_initial_conditions
+from aiida_msml.engine.settings.study import StudySettings
+from aiida_msml.queries import study_history
 from aiida_msml.workchains.lookup import family_of, results_of
 from tests.platform.conftest import SCRIPTS, jobs_of
 from tests.waiting import until
@@ -26,9 +31,9 @@ def weights(result):
 
 
 def test_training_that_runs_out_of_time_goes_on_to_the_same_weights(msml, study):
-    arguments = ["train", study.pk, *TINY, "--set=steps=3000", "--set=optimiser.patience=99"]
+    arguments = ["train", study.pk, *TINY, "--set=steps=1500", "--set=optimiser.patience=99"]
     whole = msml(*arguments)
-    resumed = msml(*arguments, "--hours", 0.8 * whole["seconds"] / 3600, "--clean")
+    resumed = msml(*arguments, "--hours", 1 / 3600, "--clean")
     *stopped, last = attempts(resumed)
     assert {job.exit_status for job in stopped} == {120} and not any(job.base.caching.is_valid_cache for job in stopped)
     assert weights(resumed) == weights(whole)
@@ -53,16 +58,13 @@ def longer(msml, study, folder):
 def test_more_trajectories_are_added_to_those_that_a_study_has(study, longer):
     assert [job.inputs.settings["first_trajectory"] for job in jobs_of(longer, "production")] == [100, 115]
     assert not family_of(longer, "learning") and longer.outputs.model.pk == study.outputs.model.pk
+    assert study_history(longer) == study_history(study)
     with longer.outputs.ensemble.open() as whole, study.outputs.ensemble.open() as first:
         assert whole.endings["trajectory"].tolist() == list(range(130))
         assert np.array_equal(whole.states[:100], first.states[:])
 
 
 def test_a_split_changes_no_trajectory(msml, study, longer, run, tmp_path):
-    from aiida_msml.engine.potentials.base import Runtime
-    from aiida_msml.engine.potentials.learned import load_potential
-    from aiida_msml.engine.sampling.wigner import sample_initial_conditions
-    from aiida_msml.engine.settings.study import StudySettings
 
     msml("export", study.pk, model := tmp_path / "model.safetensors")
     msml("export", longer.outputs.ensemble.pk, tmp_path / "parts.h5")
@@ -95,7 +97,8 @@ def test_a_killed_study_goes_on_with_its_labels_and_can_be_extended(msml, folder
     settings = [
         "learning={initial_set: {max_points: 20}, training_steps: 50, trajectories: 12, gap_driven_trajectories: 0}",
         "learning={max_iterations: 2, trust: {frames: 6}, threshold_floor: 0}",
-        "dynamics={trajectories: 4, duration: 10}",
+        "learning={committee: {members: 2}, temperature: 1200}",
+        "dynamics={trajectories: 4, duration: 10, hopping: zhu-nakamura}",
     ]
     first = orm.load_node(msml("run", folder / "toy.yaml", *(f"--set={text}" for text in settings), "--detach")["pk"])
     until(lambda: len(jobs_of(first, "labels")) == 2, "the first iteration's labels")
@@ -117,3 +120,7 @@ def test_a_killed_study_goes_on_with_its_labels_and_can_be_extended(msml, folder
     assert [row["iteration"] for row in in_order(results_of(third)["history"])] == [1, 2]
     assert third.outputs.thresholds.pk == results_of(first)["thresholds"].pk
     assert jobs_of(third, "train main")[0].inputs.start.pk == second.outputs.model.pk
+    [member], [exploration] = (jobs_of(third, label) for label in ("train auxiliary", "surface hopping"))
+    assert member.inputs.start.pk == second.outputs.committee.n0000.pk and third.outputs.thresholds.read().force >= 1.5
+    assert exploration.inputs.committee.n0000.pk == member.outputs.model.pk
+    assert [job.inputs.settings["temperature"] for job in (exploration, *jobs_of(third, "production"))] == [1200, 0]

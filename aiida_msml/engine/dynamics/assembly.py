@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aiida_msml.engine.arrays import Floats, Ints
+from aiida_msml.engine.arrays import Ints
 from aiida_msml.engine.dynamics import stops
 from aiida_msml.engine.dynamics.fewest_switches import FewestSwitches
 from aiida_msml.engine.dynamics.hop_uncertainty import HopUncertainty
@@ -15,6 +15,7 @@ from aiida_msml.engine.dynamics.thermostat import NoseHooverVerlet
 from aiida_msml.engine.dynamics.zhu_nakamura import ZhuNakamura
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.records.starts import InitialConditions
+from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
 from aiida_msml.engine.units import AMU
 
@@ -24,7 +25,7 @@ def assemble(
     starts: InitialConditions,
     settings: EnsembleSettings,
     recorder: Recorder,
-    thresholds: Floats | None,
+    thresholds: Thresholds | None,
 ) -> Propagator:
     backend, time_step, size = potential.backend, settings.time_step, len(starts)
     trajectories = recorder.endings["trajectory"].astype(np.int64)

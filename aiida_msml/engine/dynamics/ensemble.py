@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from aiida_msml.engine.arrays import Backend, Floats
+from aiida_msml.engine.arrays import Backend
 from aiida_msml.engine.checkpoints import Checkpoints
 from aiida_msml.engine.dynamics import stops
 from aiida_msml.engine.dynamics.assembly import assemble
@@ -23,6 +23,7 @@ from aiida_msml.engine.potentials.base import Potential, Runtime
 from aiida_msml.engine.records.ensemble import FINAL_STATE, Ensemble, Outcome, create_ensemble
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.starts import InitialConditions
+from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
 
 # Atoms per batch: enough to hide the loop's own cost, or to fill a GPU.
@@ -45,7 +46,7 @@ def run_ensemble(
     settings: EnsembleSettings,
     output: Path,
     runtime: Runtime,
-    thresholds: Floats | None = None,
+    thresholds: Thresholds | None = None,
     on_recall: Callable[[int], None] = lambda steps: None,
 ) -> Frames:
     """Write the ensemble to `output`, and return the frames that its trajectories offer for labelling.

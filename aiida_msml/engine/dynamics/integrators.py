@@ -50,7 +50,17 @@ class Verlet(Part):
         found = self.potential.evaluate(swarm.positions, gradient_states)
         swarm.energies, swarm.auxiliary_energies = found.energies, found.auxiliary_energies
         swarm.couplings, swarm.oscillator_strengths = found.couplings, found.oscillator_strengths
+        if found.energy_spread is not None:
+            swarm.energy_spread = found.energy_spread
+            swarm.force_spread, swarm.coupling_spread = map(
+                self._largest, (found.gradient_spread, found.coupling_spread)
+            )
         return found.gradients
+
+    def _largest(self, values: Array) -> Array:
+        if values is None or not values.shape[1]:
+            return None
+        return self.potential.backend.xp.amax(values.reshape(len(values), -1), -1)
 
 
 class GapDrivenVerlet(Verlet):

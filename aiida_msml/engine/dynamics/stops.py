@@ -4,12 +4,13 @@ from typing import Protocol
 
 import numpy as np
 
-from aiida_msml.engine.arrays import Array, Backend, Floats
+from aiida_msml.engine.arrays import Array, Backend
 from aiida_msml.engine.dynamics.parts import Part
 from aiida_msml.engine.dynamics.swarm import Swarm
 from aiida_msml.engine.geometry import atom_pairs
 from aiida_msml.engine.records.ensemble import Outcome
 from aiida_msml.engine.records.molecule import OVERLAP_FRACTION, Molecule
+from aiida_msml.engine.records.thresholds import Thresholds
 
 Verdicts = dict[Outcome, Array]
 OVERLAP_CHECK_STEPS = 8
@@ -53,18 +54,22 @@ class Broken(Part):
 
 
 class Uncertain(Part):
-    """A negative gap beside the current state, or |E_main - E_aux| over its threshold in or beside it.
+    """A negative gap beside the current state, or an energy's uncertainty over its threshold in or beside it.
 
+    That is |E_main - E_aux| or a committee's spread, whose forces and couplings count towards the current state.
     A trajectory is uncertain from its first such frame. With a `stop_factor`, it stops at a negative gap, or at
     that multiple of a threshold. The arrays, one row per slot, keep the frame that was furthest over one.
     """
 
     remembers = ("first_steps", "peaks", "peak_steps", "peak_is_current", "peak_positions")
 
-    def __init__(self, thresholds: Floats, shape: tuple[int, ...], backend: Backend, stop_factor: float | None) -> None:
+    def __init__(
+        self, thresholds: Thresholds, shape: tuple[int, ...], backend: Backend, stop_factor: float | None
+    ) -> None:
         self._xp, self._stop_factor = backend.xp, stop_factor
-        self._scales = backend.put(1 / np.maximum(thresholds, TINY))
-        self._all_states = backend.put(np.arange(len(thresholds)))
+        self._thresholds = thresholds
+        self._scales = backend.put(1 / np.maximum(thresholds.values, TINY))
+        self._all_states = backend.put(np.arange(len(thresholds.values)))
         self.first_steps = backend.put(np.full(shape[0], -1))
         self.peaks = backend.put(np.ones(shape[0]))
         self.peak_steps = backend.put(np.full(shape[0], -1))
@@ -73,7 +78,7 @@ class Uncertain(Part):
 
     def __call__(self, swarm: Swarm, step: int) -> Verdicts:
         away = abs(self._all_states - swarm.states[:, None])
-        ratios = abs(swarm.energies - swarm.auxiliary_energies) * self._scales
+        ratios = self._ratios(swarm)
         current, worst = ratios[swarm.index, swarm.states], self._xp.amax(ratios * (away <= 1), -1)
         disordered = swarm.energies[:, 1:] < swarm.energies[:, :-1]
         negative = (disordered & (away[:, 1:] + away[:, :-1] == 1)).any(-1)
@@ -92,6 +97,17 @@ class Uncertain(Part):
             Outcome.UNCERTAIN_CURRENT: stopped & (current > 1),
             Outcome.UNCERTAIN_ADJACENT: stopped,
         }
+
+    def _ratios(self, swarm: Swarm) -> Array:
+        """(rows, states): uncertainty over threshold."""
+        if swarm.energy_spread is None:
+            return abs(swarm.energies - swarm.auxiliary_energies) * self._scales
+        ratios, current = swarm.energy_spread * self._scales, (swarm.index, swarm.states)
+        limits = self._thresholds
+        for spread, limit in ((swarm.force_spread, limits.force), (swarm.coupling_spread, limits.coupling)):
+            if spread is not None and limit is not None:
+                ratios[current] = self._xp.maximum(ratios[current], spread / max(limit, TINY))
+        return ratios
 
 
 class Decayed:

@@ -22,6 +22,9 @@ class Swarm:
     kinetic: Array = None
     energies: Array = None
     auxiliary_energies: Array = None
+    energy_spread: Array = None  # a committee's standard deviations
+    force_spread: Array = None  # (rows,): the largest, of the forces that move it
+    coupling_spread: Array = None  # (rows,): the largest, if couplings are in use
     couplings: Array = None
     oscillator_strengths: Array = None
     chains: Array = None  # (rows, 2, links): the places and speeds of a thermostat

@@ -18,7 +18,7 @@ from aiida_msml.engine.records.hdf5 import read_molecule
 from aiida_msml.engine.records.model import read_card
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.records.starts import InitialConditions, NormalModes
-from aiida_msml.engine.records.thresholds import decode_thresholds
+from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.sampling.wigner import broaden, sample_initial_conditions
 from aiida_msml.engine.settings.direct_dynamics import DirectEnsembleSettings
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
@@ -32,11 +32,11 @@ def run_dynamics(job: Job) -> dict[str, Any]:
     molecule = _molecule(job)
 
     def make_potential() -> Potential:
-        return load_potential(model, molecule, runtime, job.path("auxiliary_model"))
+        return load_potential(model, molecule, runtime, job.path("auxiliary_model"), job.paths("committee"))
 
     card = read_card(model)
     settings = settings.for_reference(card.single_reference_for(molecule))
-    thresholds = decode_thresholds(path.read_bytes()) if (path := job.path("thresholds")) else None
+    thresholds = Thresholds.decode(path.read_bytes()) if (path := job.path("thresholds")) else None
     recalled: list[int] = []
     with _starts(job, settings, make_potential) as starts:
         output = job.folder / ENSEMBLE_FILE

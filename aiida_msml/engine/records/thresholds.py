@@ -1,19 +1,26 @@
-"""The uncertainty threshold of each state, as a small JSON file."""
+"""The uncertainties up to which a frame counts as certain, as a small JSON file."""
 
 import json
-from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Self
 
-import numpy as np
-
-from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.records.hdf5 import FORMAT_VERSION, check_format_version
 
 
-def encode_thresholds(values: Iterable[float]) -> bytes:
-    return json.dumps({"format_version": FORMAT_VERSION, "unit": "eV", "values": list(values)}).encode()
+@dataclass(frozen=True)
+class Thresholds:
+    """Of |E_main - E_aux| or, with `force`, of a committee's standard deviations."""
 
+    values: list[float]  # of each state's energy, in eV
+    force: float | None = None  # of any force component, in eV/Angstrom
+    coupling: float | None = None  # likewise
 
-def decode_thresholds(content: bytes) -> Floats:
-    stored = json.loads(content)
-    check_format_version(stored["format_version"], "thresholds file")
-    return np.array(stored["values"], dtype=float)
+    def encode(self) -> bytes:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return json.dumps({"format_version": FORMAT_VERSION, "unit": "eV", **given}).encode()
+
+    @classmethod
+    def decode(cls, content: bytes) -> Self:
+        stored = json.loads(content)
+        check_format_version(stored["format_version"], "thresholds file")
+        return cls(stored["values"], stored.get("force"), stored.get("coupling"))

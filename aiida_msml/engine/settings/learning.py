@@ -8,6 +8,7 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import Settings
 from aiida_msml.engine.settings.composite_set import CompositeSetSettings
 from aiida_msml.engine.settings.dynamics import GapDrivenSettings
+from aiida_msml.engine.settings.training import MAX_MEMBERS
 
 MAX_EXPLORERS = 100_000
 
@@ -48,6 +49,13 @@ class TrustSettings(Settings):
     """Bound on the share of frames that the reference cannot label, and of trajectories that break."""
 
 
+class CommitteeSettings(Settings):
+    members: int = Field(2, ge=2, le=MAX_MEMBERS)
+    """Differently shaped models, the main one included."""
+    force_floor: float = Field(1.5, ge=0)
+    """The thresholds of forces and couplings are no lower than this, in eV/Angstrom."""
+
+
 class LearningSettings(Settings):
     initial_set: InitialSetSettings = InitialSetSettings()
     training_steps: int | None = Field(4000, ge=1)
@@ -56,6 +64,8 @@ class LearningSettings(Settings):
     """Start each iteration's models from those of the iteration before."""
     auxiliary_sees_forces: bool = True
     """Train the auxiliary model like the main one, from other initial weights. If false, on energies alone."""
+    committee: CommitteeSettings | None = None
+    """In place of the auxiliary model: the standard deviation of several models' energies, forces and couplings."""
     threshold_deviations: float = Field(3, gt=0)
     """Threshold = median + this x 1.4826 x MAD of the uncertainty on the first validation set."""
     threshold_floor: float = Field(0.3, ge=0)
@@ -64,6 +74,8 @@ class LearningSettings(Settings):
     """An exploring trajectory stops at this multiple of a threshold, and offers its most uncertain frame."""
     trajectories: int = Field(500, ge=1, le=MAX_EXPLORERS)
     """Surface-hopping trajectories per round of exploration."""
+    temperature: float | None = Field(None, ge=0, le=10_000)
+    """Explore at this temperature (K), to reach beyond what production will. Default: `dynamics.temperature`."""
     gap_driven_trajectories: int = Field(100, ge=0, le=MAX_EXPLORERS)
     """Gap-driven trajectories per round, spawned from certain frames of the former."""
     gap_driven_duration: float | None = Field(8, gt=0)

@@ -22,7 +22,8 @@ class ModelReferenceSettings(ReferenceSettings):
 
     @property
     def level(self) -> str:
-        return f"model {self.model}"
+        """A model that is not named only predicts: its results are no labels, also once they are exported."""
+        return f"model {self.model}".strip()
 
     def build(self, molecule: Molecule, runtime: Runtime) -> Potential:
         from aiida_msml.engine.potentials.learned import load_potential

@@ -1,11 +1,13 @@
 """The settings of a whole study, and how each of its jobs gets its own from them."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import model_validator
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.randomness import derive_seed
+from aiida_msml.engine.settings.base import merge
 from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettings, Seed, WignerSettings
 from aiida_msml.engine.settings.jobs import (
     BroadenSettings,
@@ -23,6 +25,21 @@ class StudySettings(MoleculeSettings):
     training: TrainingSettings = TrainingSettings()
     learning: LearningSettings = LearningSettings()
     dynamics: DynamicsSettings = DynamicsSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _learn_what_is_labelled(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and isinstance(reference := data.get("reference"), Mapping):
+            return merge({"training": {"extras": reference["extras"]}}, data) if reference.get("extras") else data
+        return data
+
+    @model_validator(mode="after")
+    def _check_extras(self) -> Self:
+        if missing := sorted(set(self.training.extras) - set(self.reference.extras)):
+            raise InputError(f"`training.extras` needs labels of `{missing[0]}`: add that to `reference.extras`.")
+        remedy = "add `{}` to `reference.extras`, and to `training.extras` if that is set"
+        self.dynamics.check_extras(self.training.extras, "This study's model", remedy)
+        return self
 
     @model_validator(mode="after")
     def _check_states(self) -> Self:
@@ -61,10 +78,14 @@ class StudySettings(MoleculeSettings):
             seed=self.seed_for(f"main {self.training.seed}", iteration) % 2**31,
         )
 
-    def auxiliary_training(self, iteration: int) -> TrainingSettings:
+    def auxiliary_trainings(self, iteration: int) -> list[TrainingSettings]:
+        """Of the auxiliary model, or of a committee's other members."""
         seed = self.seed_for(f"auxiliary {self.training.seed}", iteration) % 2**31
-        main = self.main_training(iteration)
-        return (main if self.learning.auxiliary_sees_forces else main.energy_only()).changed(seed=seed)
+        main, committee = self.main_training(iteration), self.learning.committee
+        if committee is None:
+            return [(main if self.learning.auxiliary_sees_forces else main.energy_only()).changed(seed=seed, extras=())]
+        member = main.changed(seed=seed, extras=[name for name in main.extras if name == "couplings"])
+        return [member.committee_member(index) for index in range(1, committee.members)]
 
     def production(self) -> EnsembleSettings:
         return EnsembleSettings(**self.dynamics.resolved()).changed(seed=self.seed + self.dynamics.seed)
@@ -81,6 +102,9 @@ class StudySettings(MoleculeSettings):
             stop_factor=learning.stop_factor,
             hop_probability_tolerance=learning.hop_probability_tolerance,
         )
+        if learning.temperature is not None:
+            bath = hopping.thermostat and {"temperature": None}  # so that it follows
+            hopping = hopping.changed(temperature=learning.temperature, thermostat=bath)
         if not gap_driven:
             return hopping
         return hopping.changed(

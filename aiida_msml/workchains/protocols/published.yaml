@@ -18,6 +18,9 @@ training:
   loss: {shape: squared, energy: 1.0, force: 0.1, gap: 1.0}
   optimiser: {kind: adamw, rate: 0.001, weight_decay: 0.01, schedule: plateau, patience: 64, final_rate: 0.00001}
 
+dynamics:
+  zhu_nakamura: {form: three-point}
+
 learning:
   initial_set: {max_points: 1000, training_steps: 3000}
   training_steps: null
