@@ -92,6 +92,8 @@ def describe_process(process: orm.ProcessNode) -> Result:
         shown = ("converged", "message", "labels", "iterations", "true_mae", "failed_labels")
         result.update({key: summary[key] for key in shown}, failing_regions=summary["failing_regions"][:5])
     result.update({port: outputs[port].uuid for port in ("model", "dataset", "ensemble") if port in outputs})
+    if "comparison" in outputs:
+        result.update(outputs["comparison"].get_dict())
     if "errors" in outputs:
         result.update({key: outputs["errors"][key] for key in ("frames", "mae", "rmse")})
     return {**result, **describe_populations(outputs)} if "populations" in outputs else result

@@ -8,6 +8,7 @@ from aiida_msml.calculations.datasets import compare
 from aiida_msml.calculations.inputs import Inputs
 from aiida_msml.data_types import DatasetData, ModelData
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.merging.shifts import energy_scale
 from aiida_msml.engine.settings.base import Settings
 from aiida_msml.engine.training.checks import labelled_frames
 from aiida_msml.workchains.base import StagedWorkChain, after_children
@@ -40,11 +41,11 @@ class EvaluateWorkChain(StagedWorkChain):
             card.check_bonds(frames.molecule, frames.positions)
             system = card.system_for(frames.molecule)
             # Another model's labels may well stand for the same level, which nothing here can tell.
-            levels = {level for level in (frames.level, system and system.level) if level}
+            levels = {energy_scale(level) for level in (frames.level, system and system.level) if level}
             if len(levels) > 1 and not any(level.startswith("model") for level in levels):
                 raise InputError(
                     f"The dataset has {frames.molecule.formula} at `{frames.level}`, but the model learned it at "
-                    f"`{(levels - {frames.level}).pop()}`: evaluate it on labels of its own level."
+                    f"`{system and system.level}`: evaluate it on labels of its own level."
                 )
 
     def predict(self) -> None:
