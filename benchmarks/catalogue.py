@@ -1,6 +1,19 @@
 """The benchmarks by name, in the order of a whole run: the longest come last. Each yields rows."""
 
-from benchmarks import dynamics, gpu, labelling, overhead, scaling, training
+from benchmarks import (
+    dynamics,
+    extras,
+    gpu,
+    graph,
+    labelling,
+    merging,
+    models,
+    overhead,
+    photodynamics,
+    scaling,
+    scattering,
+    training,
+)
 
 BENCHMARKS = {
     "fulvene": dynamics.fulvene,
@@ -12,10 +25,19 @@ BENCHMARKS = {
     "help": overhead.help_text,
     "labelling-methaniminium": labelling.labelling_methaniminium,
     "labelling-fulvene": labelling.labelling_fulvene,
+    "labelling-extras": extras.labelling_extras,
+    "model-speed": models.model_speed,
+    "step-times": photodynamics.step_times,
     "cores-labelling": scaling.cores_labelling,
     "memory-ensemble": scaling.memory_ensemble,
     "memory-training": scaling.memory_training,
     "cuda": gpu.cuda,
     "training-default": training.training_default,
+    "training-inverse-distance": training.training_inverse_distance,
+    "scattering": scattering.scattering,
+    "hexafluorobutene": photodynamics.hexafluorobutene,
+    "nanosecond": photodynamics.nanosecond,
+    "merging": merging.merged_model,
+    "graph": graph.graph,
     "training-race": training.training_race,
 }

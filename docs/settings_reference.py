@@ -5,9 +5,12 @@ from typing import get_args
 
 from aiida_msml.cli.study_file import StudyFile
 from aiida_msml.engine.settings.base import Settings
+from aiida_msml.engine.settings.direct_dynamics import SnapshotSettings
 from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettings, ModelDynamicsSettings
-from aiida_msml.engine.settings.jobs import MinimumSettings, MoleculeSettings
+from aiida_msml.engine.settings.jobs import LabelSettings, MinimumSettings, MoleculeSettings
+from aiida_msml.engine.settings.paths import PathSettings
 from aiida_msml.engine.settings.reference import reference_methods
+from aiida_msml.engine.settings.search import SearchSettings
 from aiida_msml.workchains.protocols import PROTOCOLS, load_protocol
 
 INTRODUCTION = """# Settings
@@ -60,10 +63,13 @@ def page():
     parts += [table(name.capitalize(), rows(group_of(StudyFile.model_fields[name]), f"{name}.")) for name in groups]
     for title, model, base in (
         ("Only for `msml dynamics`", ModelDynamicsSettings, DynamicsSettings),
+        ("Only for direct dynamics", SnapshotSettings, LabelSettings),
+        ("Only for `msml path`", PathSettings, LabelSettings),
+        ("Only for `msml search`", SearchSettings, None),
         ("Only for `EnsembleCalculation`", EnsembleSettings, DynamicsSettings),
         ("Only for `MinimumCalculation`", MinimumSettings, MoleculeSettings),
     ):
-        parts.append(table(title, rows(model, skip=base.model_fields)))
+        parts.append(table(title, rows(model, skip=base.model_fields if base else ("training",))))
     for protocol in PROTOCOLS:
         if changes := [f"| `{name}` | `{json.dumps(value)}` |" for name, value in flattened(load_protocol(protocol))]:
             parts.append("\n".join([f"## Protocol `{protocol}`", "", "| Setting | Value |", "|---|---|", *changes, ""]))
