@@ -35,7 +35,9 @@ class ActiveLearningWorkChain(LoopStart):
         super().define(spec)
         spec.outline(
             cls.check_remote_codes,
-            if_(cls.is_resumed)(cls.finish_earlier_labels, cls.take_over).else_(cls.find_minima, cls.set_out),
+            if_(cls.is_resumed)(cls.finish_earlier_labels, cls.take_over).else_(
+                cls.find_minima, cls.find_products, cls.set_out
+            ),
             if_(cls.needs_initial_set)(cls.sample_initial_set, cls.add_initial_set),
             while_(cls.is_learning)(
                 cls.train_main_and_auxiliary,

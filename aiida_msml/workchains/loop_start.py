@@ -6,7 +6,7 @@ from aiida_msml.calculations import CheckCalculation
 from aiida_msml.calculations.datasets import joined
 from aiida_msml.calculations.ensemble import second_opinions
 from aiida_msml.calculations.inputs import as_dicts, in_order
-from aiida_msml.data_types import NormalModesData
+from aiida_msml.data_types import DatasetData, NormalModesData
 from aiida_msml.engine.settings.jobs import CHECK_SECONDS
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.composite_set import CompositeSetWorkChain
@@ -15,8 +15,6 @@ from aiida_msml.workchains.references import launch_label_job, launch_minimum, r
 from aiida_msml.workchains.resources import runs_here
 from aiida_msml.workchains.steps import LABELS, Labels
 from aiida_msml.workchains.study_inputs import StudyInputs
-
-STRUCTURE_PORTS = ("structures", "products")
 
 
 class LoopStart(StudyInputs):
@@ -39,29 +37,24 @@ class LoopStart(StudyInputs):
     @after_children
     def find_minima(self) -> None:
         self.report(f"Finding the minimum and normal modes at {self.settings.reference.level}.")
-        guides = self.inputs.get("start_dataset")
-        for structure in self._structures().values():
-            launch_minimum(self, "minimum", self.settings.minimum(), structure=structure, guides=guides)
+        self._launch_minima("structures", self.inputs.get("start_dataset"))
+
+    @after_children
+    def find_products(self) -> None:
+        """From the isomers' orbitals, so that all share one active space."""
+        self.ctx.isomers, self.ctx.minimum = self.ctx.minimum, []
+        if self.inputs.get("products"):
+            self._launch_minima("products", joined(*(part.outputs.dataset for part in self.ctx.isomers)))
 
     @after_children
     def set_out(self) -> None:
-        structures = self._structures()
-        minima = dict(zip(structures, (part.outputs for part in self.ctx.minimum), strict=True))
-        for (port, isomer), outputs in minima.items():
-            name = structures[port, isomer].label or isomer
-            for frequency in outputs.summary["saddle_frequencies"]:
-                self.report(f"{name} led to a saddle point ({frequency:.0f}i cm-1), and on from there.")
-            excitations = ", ".join(f"{energy:.2f}" for energy in outputs.summary["excitation_energies"])
-            self.report(f"Vertical excitations of {name}: {excitations} eV.")
-        isomers, products = (
-            {name: outputs for (port, name), outputs in minima.items() if port == wanted} for wanted in STRUCTURE_PORTS
-        )
+        isomers, products = self._minima("structures", self.ctx.isomers), self._minima("products", self.ctx.minimum)
         self._begin(
             {
                 "modes": {name: outputs.modes for name, outputs in isomers.items()},
                 "product_modes": {name: outputs.modes for name, outputs in products.items()},
                 "orbitals": {name: outputs.orbitals for name, outputs in isomers.items() if "orbitals" in outputs},
-                "minima": joined(*(outputs.dataset for outputs in minima.values())),
+                "minima": joined(*(outputs.dataset for outputs in (*isomers.values(), *products.values()))),
             }
         )
 
@@ -130,10 +123,21 @@ class LoopStart(StudyInputs):
             bad_batches=0,
         )
 
-    def _structures(self) -> dict[tuple[str, str], Any]:
-        return {
-            (port, name): node for port in STRUCTURE_PORTS for name, node in sorted(self.inputs.get(port, {}).items())
-        }
+    def _launch_minima(self, port: str, guides: DatasetData | None) -> None:
+        for structure in in_order(self.inputs[port]):
+            launch_minimum(self, "minimum", self.settings.minimum(), structure=structure, guides=guides)
+
+    def _minima(self, port: str, parts: list[Any]) -> dict[str, Any]:
+        """Report on the minima of a port's structures, and give their outputs under the structures' names."""
+        structures = self.inputs.get(port, {})
+        minima = dict(zip(sorted(structures), (part.outputs for part in parts), strict=True))
+        for key, outputs in minima.items():
+            name = structures[key].label or key
+            for frequency in outputs.summary["saddle_frequencies"]:
+                self.report(f"{name} led to a saddle point ({frequency:.0f}i cm-1), and on from there.")
+            excitations = ", ".join(f"{energy:.2f}" for energy in outputs.summary["excitation_energies"])
+            self.report(f"Vertical excitations of {name}: {excitations} eV.")
+        return minima
 
     def _first_modes(self) -> NormalModesData:
         return in_order(self.ctx.modes)[0]

@@ -157,9 +157,16 @@ def test_labels_that_keep_failing_stay_out_of_training_and_end_the_study(msml, t
     assert "Where labelling failed" in (tmp_path / "report.html").read_text()
 
 
-def test_a_failed_job_ends_the_study_with_its_reason(msml, folder):
+def test_a_study_starts_from_a_composite_set_and_a_failed_job_ends_it_with_its_reason(msml, folder):
     window = "--set=dynamics.excitation_window.centre=90"
-    result = msml("run", folder / "toy.yaml", *BRIEF, window, succeeds=False)
+    composite = "--set=learning.initial_set.composite={wigner_points: 10, path_steps: 2, trajectories: 0}"
+    (folder / "wide.xyz").write_text(WATER.replace("0.33", "0.45"))
+    given = ["--set=products=water.xyz", "--set=crossing=wide.xyz"]
+    assert "are for the composite set" in msml("run", folder / "toy.yaml", *given, succeeds=False)["error"]
+    result = msml("run", folder / "toy.yaml", *BRIEF, window, composite, *given, succeeds=False)
+    [training] = jobs_of(orm.load_node(result["uuid"]), "train main")
+    sampled = {"minimum": 2, "wigner": 10, "product_wigner": 10, "interpolation": 4, "path_wigner": 12}
+    assert training.inputs.dataset.base.attributes.get("reasons") == sampled
     assert "widen `excitation_window`" in result["error"]
     assert msml("status", result["pk"], succeeds=False)["state"] == "failed"
     page = Path(msml("report", result["pk"], "-o", folder / "failed.html")["report"]).read_text()
