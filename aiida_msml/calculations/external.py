@@ -146,7 +146,7 @@ class ExternalLabelCalculation(CheckedInputs, ShellJob):
         program = [*code.get_prepend_cmdline_params(), *code.get_executable_cmdline_params(batch.arguments)]
         words = ["bash", SCRIPT.name, f"{CHECKPOINT_FOLDER}/{fingerprint}", *map(str, limits), *program]
         # The script runs in place of the code, between the code's own texts, and its status is recorded as the code's.
-        lines = [*_without_our_libraries(code), shlex.join(words), job.append_text]
+        lines = [*_without_our_libraries(code), shlex.join(words), job.append_text or ""]
         job.codes_info, job.append_text = [], "\n".join(lines)
         job.retrieve_list, job.remote_copy_list = [SAVED_FILE], checkpoint_copies(self.inputs)
         job.retrieve_temporary_list = [self.FILENAME_STATUS, REPORT_FILE, RESULTS_FILE]

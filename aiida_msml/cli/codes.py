@@ -43,7 +43,7 @@ def ensure_code(
     query = orm.QueryBuilder().append(orm.InstalledCode, filters={"label": label, "dbcomputer_id": computer.pk})
     for code in query.all(flat=True):
         if (str(code.filepath_executable), code.prepend_text) == (path, prepend):
-            return code  # type: ignore[no-any-return]
+            return code
         code.label = f"{label}-{code.pk}"  # of another installation; old jobs still name it
     return orm.InstalledCode(
         computer=computer, filepath_executable=path, label=label, prepend_text=prepend, default_calc_job_plugin=plugin

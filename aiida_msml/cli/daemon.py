@@ -1,6 +1,7 @@
 """Starts AiiDA's daemon when it is needed."""
 
 import time
+from contextlib import suppress
 
 from aiida.brokers.zeromq.broker import ZeromqBroker
 from aiida.engine.daemon.client import DaemonException, DaemonTimeoutException, get_daemon_client
@@ -18,13 +19,17 @@ def ensure_daemon() -> None:
     if not daemon_is_alive():
         _forget_dead_broker()
         try:
-            get_daemon_client().start_daemon(timeout=DAEMON_START_SECONDS)
+            client = get_daemon_client()
+            client.start_daemon(timeout=DAEMON_START_SECONDS)
         except DaemonException as error:
             raise CalculationError(f"The daemon did not start ({error}): see `verdi daemon logshow`.") from None
         # The daemon starts the built-in broker, for which AiiDA would wait only ten seconds.
         broker, deadline = get_manager().get_broker(), time.monotonic() + DAEMON_START_SECONDS
         while broker and not broker.check_service_reachable() and time.monotonic() < deadline:
             time.sleep(0.1)
+        # Nothing reads this service. With a space in AiiDA's path it crashes and restarts without end, on half a core.
+        with suppress(DaemonException):
+            client.call_client({"command": "stop", "properties": {"name": "circusd-stats"}})
 
 
 def _forget_dead_broker() -> None:

@@ -12,7 +12,7 @@ from aiida_msml.engine.errors import CalculationError
 from aiida_msml.engine.settings.jobs import PROGRESS_FILE
 from aiida_msml.workchains.lookup import ACTIVE, family_of, workchains_under
 
-POLL_SECONDS = (0.2, 2.0)  # at first, and once a process has proved long
+POLL_SECONDS = (0.3, 2.0)  # at first, and once a process has proved long
 
 
 def active_jobs(process: orm.ProcessNode) -> list[orm.CalcJobNode]:
@@ -75,4 +75,4 @@ def follow(process: orm.ProcessNode) -> None:
                 )
             if console.is_terminal:
                 spinner.update(Text(", ".join(running_jobs(process))))
-            time.sleep(POLL_SECONDS[time.monotonic() > started + 60])
+            time.sleep(POLL_SECONDS[time.monotonic() > started + 20])

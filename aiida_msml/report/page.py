@@ -10,6 +10,7 @@ from aiida import orm
 from aiida_msml.calculations.inputs import in_order
 from aiida_msml.engine.analysis.accuracy import match
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.settings.jobs import LabelSettings
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.report import figures
 from aiida_msml.workchains.lookup import LOOP, STUDY, job_that_ran, loop_that_gave, results_of
@@ -24,20 +25,21 @@ def write_report(process: orm.ProcessNode, path: Path | str) -> None:
         raise InputError(f"{process.process_label} {process.pk} has no report: name a study, or finished dynamics.")
     inputs: Any = process.inputs
     settings = inputs.settings.get_dict()
+    is_direct = process.process_type not in STUDIES and "model" not in inputs
     context = {
         "process": process,
-        "formula": in_order(inputs.structures)[0].get_formula(),
-        "isomers": [node.label or name for name, node in sorted(inputs.structures.items())],
+        **_subject(inputs, outputs),
         "settings": yaml.safe_dump(settings, default_flow_style=None, width=100),
         "nodes": {port: outputs[port] for port in ("model", "dataset", "thresholds", "ensemble") if port in outputs},
         "modes": [node.base.attributes.get("frequencies") for node in in_order(outputs.get("modes", {}))],
+        "direct": LabelSettings.parse({"reference": settings["reference"]}).reference.level if is_direct else None,
         "study": None,
         "summary": None,
         "ensemble": None,
     }
     if process.process_type in STUDIES:
         context.update(_learning(StudySettings.parse(settings), outputs))
-    elif loop := loop_that_gave(inputs.model):
+    elif not is_direct and (loop := loop_that_gave(inputs.model)):
         context["summary"] = loop.outputs.summary.get_dict()
     if "populations" in outputs:
         ensemble = outputs["ensemble"]
@@ -57,6 +59,18 @@ def write_report(process: orm.ProcessNode, path: Path | str) -> None:
     environment.filters["number"] = lambda value, digits=3: "n/a" if value is None else f"{value:.{digits}f}"
     environment.filters["percent"] = lambda value: f"{100 * value:.1f} %"
     Path(path).write_text(environment.get_template("report.html").render(context), encoding="utf-8")
+
+
+def _subject(inputs: Any, outputs: dict[str, Any]) -> dict[str, Any]:
+    if "structures" in inputs:
+        isomers = [node.label or name for name, node in sorted(inputs.structures.items())]
+        return {"formula": in_order(inputs.structures)[0].get_formula(), "isomers": isomers}
+    # An ensemble that continues another has no structures of its own.
+    count = len(outputs["populations"].base.attributes.get("half_lives"))
+    return {
+        "formula": outputs["ensemble"].base.attributes.get("formula"),
+        "isomers": [f"isomer {n}" for n in range(count)],
+    }
 
 
 def _learning(study: StudySettings, outputs: dict[str, Any]) -> dict[str, Any]:

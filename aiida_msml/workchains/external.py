@@ -69,8 +69,8 @@ class ExternalMinimumWorkChain(StagedWorkChain):
     def label_next(self) -> ExitCode | None:
         jobs, recorded = orm.Int(self.jobs_for("labelling")), numbered(self.ctx.recorded)
         found, step = advance_minimum.run_get_node(self.inputs.structure, self.inputs.settings, jobs, **recorded)
-        if not step.is_finished_ok:
-            return self._fail(step.exit_message)
+        if not step.is_finished_ok or found is None:
+            return self._fail(str(step.exit_message))
         self.ctx.found = {port: found[port] for port in ("modes", "saddles") if port in found}
         for part in in_order(found["geometries"]):
             inputs = {"geometries": part, "guides": self.ctx.guides, "ground_state_only": orm.Bool(self.is_searching())}

@@ -1,6 +1,5 @@
 """Steps that several workchains take. Labels and ensembles are split over their stage's jobs, and gathered again."""
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from aiida import orm
@@ -64,8 +63,7 @@ def launch_ensemble(
     starts = [initial_conditions] * (len(edges) - 1)
     if initial_conditions is not None and len(starts) > 1:
         starts = in_order(split_conditions(initial_conditions, orm.List(edges)))
-    for (first, stop), start in zip(pairwise(edges), starts, strict=True):
-        own = settings.changed(first_trajectory=settings.first_trajectory + first, trajectories=stop - first)
+    for own, start in zip(settings.split(edges), starts, strict=True):
         chain.launch_job(name, EnsembleRestart, "dynamics", own, part=True, initial_conditions=start, **inputs)
 
 

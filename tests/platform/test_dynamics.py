@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from aiida import orm
@@ -8,6 +10,10 @@ from aiida_msml.engine.records.ensemble import Outcome
 
 def assignments(**settings):
     return [word for name, value in settings.items() for word in ("--set", f"{name.replace('__', '.')}={value}")]
+
+
+def report_on(msml, result, folder):
+    return Path(msml("report", result["pk"], "-o", folder / "dynamics.html")["report"]).read_text()
 
 
 def test_direct_dynamics_gives_an_ensemble_and_its_snapshots(msml, folder):
@@ -26,10 +32,12 @@ def test_direct_dynamics_gives_an_ensemble_and_its_snapshots(msml, folder):
         np.testing.assert_allclose(ensemble.energies[:, 50::50].reshape(6, 2), exact.energies, atol=1e-4)
     refusal = msml("dynamics", "--continue", result["pk"], "--set", "duration=20", succeeds=False)
     assert "lacks the state" in refusal["error"]
+    assert "Direct dynamics at Morse" in report_on(msml, result, folder)
 
 
-def test_a_studys_ensemble_runs_on(msml, result):
+def test_a_studys_ensemble_runs_on(msml, result, folder):
     longer = msml("dynamics", "--continue", result["uuid"], "--set", "duration=30")
+    assert "H2O" in report_on(msml, longer, folder)
     with orm.load_node(result["uuid"]).outputs.ensemble.open() as short, orm.load_node(longer["uuid"]).open() as long:
         assert (len(long), long.steps) == (len(short), 120)
         np.testing.assert_array_equal(long.energies[:, :101], short.energies[:])
