@@ -20,7 +20,7 @@ demo: install
 	status=$$?; $(DEMO) $(BIN)/verdi daemon stop > /dev/null; exit $$status
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,6 +16,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests of a folder share a daemon or compiled kernels, so each folder stays in one process."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     folder = Path(os.environ.get("MSML_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))
