@@ -156,7 +156,9 @@ class TrainingSettings(Settings):
         tuple[Extra, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
     ] = ()
     """What to learn beside energies and forces: `couplings`, `oscillator_strengths`, or both. Each has networks of
-    its own, which train afterwards for up to `steps` steps more."""
+    its own, which train afterwards."""
+    extras_steps: int = Field(3000, ge=1)
+    """Most optimiser steps for each of those, and never more than `steps`. Couplings soon overfit."""
     extras_hidden: Widths = (96, 96)
     """Width of each hidden layer of those networks."""
 

@@ -75,7 +75,8 @@ def fit(
     means = descriptor_means(sides[0], card) * settings.standardise
     centre([*sides[0], *sides[1]], means)
     quantities: list[Quantity] = ["energies", *card.extras]
-    layers, descents = {}, {}
+    layers: dict[Quantity, Weights] = {}
+    descents: dict[Quantity, Descent] = {}
     for turn, quantity in enumerate(quantities):
         factor = 1.0 if quantity == "oscillator_strengths" else unit
         # An extra's random numbers are its own, so that it does not matter what else is learned.
@@ -84,7 +85,9 @@ def fit(
             first = [reexpress(network, mean, 1 / factor) for network, mean in zip(warm, means, strict=True)]
         else:
             first = [random_layers(card, settings.standardise, random, quantity) for _ in means]
-        own_runtime = replace(runtime, progress=partial(_progress, runtime, turn, len(quantities)))
+        before = sum(descent.steps for descent in descents.values())
+        after = (len(card.extras) - turn) * min(settings.steps, settings.extras_steps)
+        own_runtime = replace(runtime, progress=partial(_progress, runtime, before, after))
         final, descents[quantity] = _learn(quantity, first, sides, card, random, settings, own_runtime)
         layers[quantity] = [reexpress(network, -mean, factor) for network, mean in zip(final, means, strict=True)]
     model = Model(card, layers["energies"], {extra: layers[extra] for extra in card.extras})
@@ -92,8 +95,8 @@ def fit(
     return TrainingResult(**vars(descents["energies"]), model=model, validation=validation_frames, extras=extras)
 
 
-def _progress(runtime: Runtime, turn: int, turns: int, done: int, total: int) -> None:
-    runtime.progress(turn * total + done, turns * total)
+def _progress(runtime: Runtime, before: int, after: int, done: int, total: int) -> None:
+    runtime.progress(before + done, before + total + after)
 
 
 def _warm_layers(start: Model | None, card: ModelCard, quantity: Quantity) -> Weights | None:
@@ -114,6 +117,7 @@ def _learn(
 ) -> tuple[Weights, Descent]:
     backend, activation = _backend(runtime.device, settings.network.activation)
     if quantity != "energies":
+        settings = settings.changed(steps=min(settings.steps, settings.extras_steps))
         sides = [[own for group in side if len(own := group.having(quantity))] for side in sides]
     training, validation = (
         Objective(side, LOSSES[quantity](settings.loss, side), card.outputs_for(quantity), backend, activation)
