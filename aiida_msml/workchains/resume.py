@@ -14,7 +14,16 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import merge
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.workchains.base import NOT_CONVERGED
-from aiida_msml.workchains.lookup import ACTIVE, STUDY, called, continuation_of, family_of, outputs_of, resumed_studies
+from aiida_msml.workchains.lookup import (
+    ACTIVE,
+    STUDY,
+    called,
+    continuation_of,
+    family_of,
+    outputs_of,
+    results_of,
+    resumed_studies,
+)
 from aiida_msml.workchains.references import REFERENCE_PORTS
 from aiida_msml.workchains.steps import LABELS
 from aiida_msml.workchains.study import StudyWorkChain
@@ -67,6 +76,8 @@ def _check_resumable(study: orm.ProcessNode) -> None:
             f"Process {running[0]} of this study has not ended: wait for it, or end it with "
             f"`verdi process kill {running[0]}`."
         )
+    if "modes" in (results := results_of(study)) and "minima" not in results:
+        raise InputError(f"Study {study.pk} is from version 0.1: run a new one with `start.dataset` and `start.model`.")
     if later := continuation_of(study):
         raise InputError(f"Study {later.pk} has continued this one: resume that, so that its labels are kept.")
 
