@@ -20,7 +20,10 @@ def starts_of(settings: PathSettings, inputs: Inputs) -> Frames:
 
 def check_path(settings: PathSettings, inputs: Inputs, model: ModelData | None) -> None:
     states = settings.state + 1 if settings.optimises else 1
-    check_reference(settings.reference, starts_of(settings, inputs).molecule, model, states)
+    starts = starts_of(settings, inputs)
+    check_reference(settings.reference, starts.molecule, model, states)
+    if model is not None:
+        model.card.check_bonds(starts.molecule, starts.positions)
 
 
 class PathCalculation(EngineCalculation):

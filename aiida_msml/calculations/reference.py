@@ -26,6 +26,7 @@ def check_reference(reference: ReferenceSettings, molecule: Molecule, model: Mod
         raise InputError("The reference method `model` and a model input go together: give both or neither.")
     if model is not None:
         model.card.check(molecule, states)
+        model.card.check_extras(reference.extras)
 
 
 def define_reference_inputs(spec: CalcJobProcessSpec) -> None:

@@ -85,6 +85,10 @@ def describe_populations(outputs: dict[str, Any]) -> Result:
     }
 
 
+def describe_errors(errors: orm.Dict) -> Result:
+    return {key: errors[key] for key in ("frames", "mae", "rmse", "r2") if key in errors}
+
+
 def describe_process(process: orm.ProcessNode) -> Result:
     result: Result = {"uuid": process.uuid, **brief(process), "jobs": running_jobs(process)}
     outputs = results_of(process)
@@ -95,7 +99,7 @@ def describe_process(process: orm.ProcessNode) -> Result:
     if "comparison" in outputs:
         result.update(outputs["comparison"].get_dict())
     if "errors" in outputs:
-        result.update({key: outputs["errors"][key] for key in ("frames", "mae", "rmse")})
+        result.update(describe_errors(outputs["errors"]))
     return {**result, **describe_populations(outputs)} if "populations" in outputs else result
 
 

@@ -113,6 +113,7 @@ def train(
 @common.detach_option
 def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result:
     """A model's errors on a labelled dataset: in eV, and eV/Angstrom per force component."""
+    from aiida_msml.cli.describe import describe_errors
     from aiida_msml.cli.launch import launch
     from aiida_msml.data_types import ModelData
     from aiida_msml.workchains import EvaluateWorkChain
@@ -127,7 +128,7 @@ def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result
         return {
             "uuid": errors.uuid,
             "pk": errors.pk,
-            **{key: errors[key] for key in ("frames", "mae", "rmse")},
+            **describe_errors(errors),
         }
 
     return launch(builder, detach, finish)

@@ -9,8 +9,9 @@ from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.sampling.minimum import OptimisationError, optimise
 from aiida_msml.engine.settings.paths import PathSettings
 
-STRENGTHS = 3.5 * 4.0 ** np.arange(7)
-FIRST_TRUST, LATER_TRUST = 0.1, 0.02  # Angstrom; only the first optimisation has far to go
+# With 0.5, the search goes down the upper state, as the molecule would. On a wide gap, more would tear bonds apart.
+STRENGTHS = (0.5, *(3.5 * 4.0 ** np.arange(7)))
+FAR_STAGES, FAR_TRUST, NEAR_TRUST = 2, 0.1, 0.02  # in Angstrom; only the first optimisations have far to go
 
 
 def find_crossing(potential: Potential, molecule: Molecule, positions: Floats, settings: PathSettings) -> Floats:
@@ -20,8 +21,10 @@ def find_crossing(potential: Potential, molecule: Molecule, positions: Floats, s
     """
     limits, upper, before = settings.crossing, settings.state, np.inf
     for stage, strength in enumerate(STRENGTHS):
-        surface, trust = PenalisedGap(potential, upper, strength), LATER_TRUST if stage else FIRST_TRUST
-        positions = optimise(surface, molecule, positions, settings.max_steps, "crossing point", trust=trust)
+        surface, trust = PenalisedGap(potential, upper, strength), FAR_TRUST if stage < FAR_STAGES else NEAR_TRUST
+        positions = optimise(
+            surface, molecule, positions, settings.max_steps, "crossing point", trust=trust, tmax=FAR_TRUST
+        )
         gap = abs(gap_below(potential, positions, upper))
         if min(gap, before - gap) < limits.gap_tolerance:
             if gap <= limits.max_gap:

@@ -1,6 +1,7 @@
 # The recipe of Martyka et al. (2025), with the settings of its fulvene study.
 training:
   steps: 10000000  # no budget: the plateau schedule ends the training
+  extras_steps: 10000000
   batch_size: 16
   standardise: false
   energy_unit: hartree
