@@ -1,6 +1,6 @@
 """One training set from several datasets, named or found by a query."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from aiida import orm
@@ -28,11 +28,13 @@ def merge(
     formula: str | Sequence[str] | None = None,
     level: str | None = None,
     states: int | None = None,
+    store: Callable[[DatasetData], DatasetData] = lambda dataset: dataset,
     **choices: Any,
 ) -> Merged:
     """Merge all of `datasets` with the profile's labels of that formula (or those formulas), level and state count.
 
     `choices` are the fields of `MergeSettings`. A refused merge raises `InputError` and stores nothing.
+    `store` gives the node that is recorded for each of `datasets`, once the merge is known to succeed.
     """
     settings, named = MergeSettings.parse(choices), list(datasets)
     formulas: list[str | None] = [formula] if isinstance(formula, str) else list(formula or [])
@@ -50,6 +52,7 @@ def merge(
     if len(inputs) > MAX_DATASETS:
         raise InputError(f"A merge takes at most {MAX_DATASETS:,} datasets, not {len(inputs):,}: merge in steps.")
     merge_parts(settings, systems, inputs)
+    inputs.update(numbered([store(dataset) for dataset in named], NAMED))
     outputs: Any = merge_datasets(orm.Dict(settings.resolved()), orm.List(systems), **inputs)
     return Merged(outputs["dataset"], outputs["report"], list(inputs.values()))
 

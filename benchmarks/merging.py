@@ -24,6 +24,7 @@ from benchmarks.table import Row
 TRAJECTORIES, BAR = 2000, 0.06
 SAMPLING_TRAJECTORIES, SAMPLING_SEED = 400, 1  # the compared trajectories have the seed 0
 NEAR_HOP_SHARE, NEAR_HOP_FS = 0.3, 2
+MERGED_STEPS = 30_000
 MORSE_COUPLING = 0.15  # eV
 
 
@@ -51,7 +52,7 @@ def _morse_case():
     positions = np.array([[0, np.sqrt(side**2 - base**2 / 4), 0], [-base / 2, 0, 0], [base / 2, 0, 0]])
     potential = MorsePotential(molecule, 3, MORSE_COUPLING)
     modes = normal_modes(molecule, positions, hessian(potential, positions))
-    return Case("three-state Morse CN2", potential, modes, {"time_step": 0.1, "duration": 20, "initial_state": 2}, 1500)
+    return Case("three-state Morse CN2", potential, modes, {"time_step": 0.1, "duration": 20, "initial_state": 2}, 6000)
 
 
 def _cases(session):
@@ -115,10 +116,10 @@ def merged_model(session):
     cases = _cases(session)
     datasets = [_training_frames(session, case) for case in cases]
     merged, report = merge_frames(datasets, MergeSettings())
-    job = _train(session, "all three molecules", merged, {})
+    job = _train(session, "all three molecules", merged, {"steps": MERGED_STEPS})
     summary = job["summary"]
     errors = ", ".join(f"{name} {value:.3f}" for name, value in summary["validation"]["mae"].items())
     note = f"{report['frames']:,} frames, {summary['steps']:,} steps; validation MAE: {errors}"
-    yield Row("Default training on the merged dataset", "s", job["seconds"], note=note)
+    yield Row("Training on the merged dataset", "s", job["seconds"], note=note)
     for case, frames in zip(cases, datasets, strict=True):
         yield _compare(session, case, frames, job["folder"] / "model.safetensors")

@@ -11,6 +11,7 @@ from aiida.engine import CalcJob, CalcJobProcessSpec
 from aiida_msml import __version__
 from aiida_msml.calculations.inputs import CheckedInputs, Inputs, in_order
 from aiida_msml.data_types.base import RecordData
+from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.jobs import (
     CHECKPOINT_FOLDER,
     JOB_FILE,
@@ -19,6 +20,8 @@ from aiida_msml.engine.settings.jobs import (
     Device,
     JobDescription,
 )
+
+PROGRAM_PLUGIN = "msml.external"  # marks the codes of `msml setup --program`
 
 
 def job_options(cores: int) -> dict[str, Any]:
@@ -29,6 +32,11 @@ def job_options(cores: int) -> dict[str, Any]:
 def cores_in(options: Mapping[str, Any]) -> int:
     resources = options.get("resources", {})
     return int(resources.get("num_cores_per_mpiproc") or resources.get("num_cores_per_machine") or 1)
+
+
+def check_engine(code: orm.AbstractCode) -> None:
+    if code.default_calc_job_plugin == PROGRAM_PLUGIN:
+        raise InputError(f"{code.full_label} is a program that labels, not the engine: name it for labelling only.")
 
 
 def _validate_device(device: str, _: Any) -> str | None:
@@ -89,6 +97,11 @@ class EngineCalculation(CheckedInputs, CalcJob):
         options["parser_name"].default = "msml.engine"
         options["withmpi"].default = False
         spec.output("summary", valid_type=orm.Dict, help="Results in brief, the run time and library versions.")
+
+    @classmethod
+    def check_inputs(cls, inputs: Inputs) -> None:
+        check_engine(inputs["code"])
+        super().check_inputs(inputs)
 
     @classmethod
     def output_files(cls) -> dict[str, tuple[str, Any]]:

@@ -15,7 +15,7 @@ from aiida.engine import CalcJobProcessSpec
 from aiida_shell import ShellJob
 
 from aiida_msml import __version__
-from aiida_msml.calculations.base import checkpoint_copies, cores_in, define_restarts, job_options
+from aiida_msml.calculations.base import PROGRAM_PLUGIN, checkpoint_copies, cores_in, define_restarts, job_options
 from aiida_msml.calculations.inputs import CheckedInputs, Inputs, in_order
 from aiida_msml.calculations.reference import LabelCalculation
 from aiida_msml.engine.errors import InputError
@@ -27,7 +27,7 @@ from aiida_msml.engine.settings.jobs import CHECKPOINT_FOLDER, SAVED_FILE, Label
 from aiida_msml.engine.settings.reference import ReferenceSettings
 
 ENGINE, OPENMOLCAS = "msml-engine", ("pymolcas", "molcas")
-PROGRAM_PLUGINS = ("msml.external", "core.shell")
+PROGRAM_PLUGINS = (PROGRAM_PLUGIN, "core.shell")
 
 FileNodes = Mapping[str, orm.SinglefileData]
 

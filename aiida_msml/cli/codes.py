@@ -7,9 +7,10 @@ from typing import Any
 from aiida import orm
 from aiida.plugins import TransportFactory
 
-from aiida_msml.cli.computers import answer, check_engine_version, connected, find_program
+from aiida_msml.calculations.base import PROGRAM_PLUGIN
+from aiida_msml.cli.computers import answer, check_engine_version, check_request, connected, find_program
 from aiida_msml.engine.errors import InputError
-from aiida_msml.workchains.resources import LOCAL_COMPUTER, SLURM
+from aiida_msml.workchains.resources import LOCAL_COMPUTER, SLURM, StageResources
 
 SSH = "core.ssh_async"
 ENGINE = "msml-engine"
@@ -50,9 +51,12 @@ def ensure_code(
     ).store()
 
 
-def register(name: str, label: str, program: str, prepend: str, is_engine: bool, **chosen: Any) -> orm.InstalledCode:
+def register(
+    name: str, label: str, program: str, prepend: str, check: StageResources | None, **chosen: Any
+) -> orm.InstalledCode:
     """Look for the program on that computer, and store both only if all is well.
 
+    `check` is what the job that checks an engine will ask for; other programs get none.
     `chosen` has the `host`, `scheduler`, `workdir`, `poll` and `cores` that the user gave, or None.
     """
     for text in (name, label):
@@ -66,10 +70,14 @@ def register(name: str, label: str, program: str, prepend: str, is_engine: bool,
     if known and not known.is_configured:
         raise InputError(f"The computer `{name}` is not configured: run `verdi computer configure` for it.")
 
+    if known and check:  # before its settings change
+        trial = orm.InstalledCode(computer=known, filepath_executable=program, label=label)
+        check_request(trial, check.stage_inputs({"code": trial})["options"])
+
     factory: Any = TransportFactory(SSH)
     with connected(known.get_transport() if known else factory(machine=computer.hostname), computer.hostname) as link:
         path = find_program(link, program, prepend)
-        if is_engine:
+        if check:
             check_engine_version(link, path, prepend)
         if computer.scheduler_type == SLURM:
             answer(link, "sinfo --version", "That computer has no Slurm ({said}): give `--scheduler direct`.")
@@ -82,7 +90,7 @@ def register(name: str, label: str, program: str, prepend: str, is_engine: bool,
         poll = chosen["poll"] or REMOTE_POLL_SECONDS
         computer.set_minimum_job_poll_interval(poll)
         computer.configure(safe_interval=poll / 4)
-    return ensure_code(computer, label, path, prepend, None if is_engine else "msml.external")
+    return ensure_code(computer, label, path, prepend, None if check else PROGRAM_PLUGIN)
 
 
 def _make_workdir(transport: Any, wanted: str | None) -> str:

@@ -8,7 +8,9 @@ from aiida_msml.cli.common import Result
 from aiida_msml.cli.progress import running_jobs
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.sampling.selection import count_failures
 from aiida_msml.queries import study_history
+from aiida_msml.workchains import LabelWorkChain
 from aiida_msml.workchains.base import NOT_CONVERGED
 from aiida_msml.workchains.lookup import describe_kind, find_node, results_of
 
@@ -85,6 +87,14 @@ def describe_populations(outputs: dict[str, Any]) -> Result:
     }
 
 
+def describe_labels(process: orm.ProcessNode) -> Result:
+    good, bad = process.outputs.dataset, process.outputs.failed
+    result = {"size": good.size, "failed": bad.size, "failures": count_failures(bad.frames())}
+    if bad.size:
+        result["failed_frames"] = bad.uuid
+    return result if good.size else {**result, "error": "No geometry could be labelled."}
+
+
 def describe_errors(errors: orm.Dict) -> Result:
     return {key: errors[key] for key in ("frames", "mae", "rmse", "r2") if key in errors}
 
@@ -96,6 +106,10 @@ def describe_process(process: orm.ProcessNode) -> Result:
         shown = ("converged", "message", "labels", "iterations", "true_mae", "failed_labels")
         result.update({key: summary[key] for key in shown}, failing_regions=summary["failing_regions"][:5])
     result.update({port: outputs[port].uuid for port in ("model", "dataset", "ensemble") if port in outputs})
+    if process.process_type == LabelWorkChain.build_process_type() and "failed" in outputs:
+        result.update(describe_labels(process))
+    if "summary" in outputs and "validation" in outputs["summary"]:
+        result["validation_mae"] = outputs["summary"]["validation"]["mae"]
     if "comparison" in outputs:
         result.update(outputs["comparison"].get_dict())
     if "errors" in outputs:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from aiida_msml.cli.common import SCRIPTS, Result, command, stage_inputs
+from aiida_msml.cli.common import SCRIPTS, Result, command
 from aiida_msml.engine.errors import InputError
 
 NEW_PROFILE = "msml"
@@ -22,7 +22,7 @@ SCHEDULERS = ("slurm", "pbspro", "direct")
 @click.option("--poll", type=click.FloatRange(0.1), help="Seconds between questions to its scheduler. Default: 10.")
 @click.option("--engine", help="The path of msml-engine there. Default: the one on its PATH.")
 @click.option("--program", help="In place of the engine: an external program that labels, such as pymolcas.")
-@click.option("--code", "label", help="The code's label. Default: msml, or the program's name.")
+@click.option("--code", "code_label", help="The code's label. Default: msml, or the program's name.")
 @click.option("--prepend", multiple=True, help="A shell line to run before it, such as 'module load python'.")
 @click.option("--queue", help="The partition for the job that checks the engine.")
 @click.option("--account", help="The account for that job.")
@@ -57,7 +57,7 @@ def _add_code(
     computer: str | None,
     engine: str | None,
     program: str | None,
-    label: str | None,
+    code_label: str | None,
     prepend: tuple[str, ...],
     scheduler: str | None,
     **options: Any,
@@ -66,21 +66,21 @@ def _add_code(
     from aiida_msml.cli import codes
     from aiida_msml.cli.launch import launch
     from aiida_msml.engine.settings.jobs import CHECK_SECONDS
-    from aiida_msml.workchains.resources import LOCAL_CODE, LOCAL_COMPUTER
+    from aiida_msml.workchains.resources import LOCAL_CODE, LOCAL_COMPUTER, StageResources
 
-    label = label or (Path(program).name if program else LOCAL_CODE)
+    label = code_label or (Path(program).name if program else LOCAL_CODE)
     computer = computer or LOCAL_COMPUTER
     if (label, computer) == (LOCAL_CODE, LOCAL_COMPUTER):
         raise InputError(f"`{label}@{computer}` is this installation's own engine: give `--code` another label.")
-    request = {name: options.pop(name) for name in ("queue", "account", "gpus")}
+    asked = {name: options.pop(name) for name in ("queue", "account", "gpus")}
+    request = StageResources.parse({**asked, "cores": 1, "hours": CHECK_SECONDS / 3600})
     options["scheduler"] = scheduler and f"core.{scheduler}"
-    code = codes.register(
-        computer, label, program or engine or codes.ENGINE, "\n".join(prepend), is_engine=not program, **options
-    )
+    path = program or engine or codes.ENGINE
+    code = codes.register(computer, label, path, "\n".join(prepend), None if program else request, **options)
     named = {"code": code.full_label, "uuid": code.uuid}
     if program:
         return named
-    stage = stage_inputs({**request, "code": code.uuid, "cores": 1, "hours": CHECK_SECONDS / 3600})
+    stage = request.stage_inputs({"code": code})
     builder = CheckCalculation.get_builder()
     builder.update(code=code, settings={}, metadata={"options": stage["options"]})
     return {**launch(builder, False, lambda job: {"checked": job.outputs.summary["environment"]}), **named}

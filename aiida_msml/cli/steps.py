@@ -29,10 +29,9 @@ def label(
     **resources: Any,
 ) -> Result:
     """Label a dataset or XYZ file. --set takes the settings under `reference`, such as basis=6-31G*."""
-    from aiida_msml.cli.describe import describe_data
+    from aiida_msml.cli.describe import describe_data, describe_labels
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
-    from aiida_msml.engine.sampling.selection import count_failures
     from aiida_msml.engine.settings.jobs import LabelSettings
     from aiida_msml.workchains import LabelWorkChain
     from aiida_msml.workchains.references import resolve_reference
@@ -47,11 +46,7 @@ def label(
         builder["guides"] = load_dataset(guides)
 
     def finish(process: Any) -> Result:
-        good, bad = process.outputs.dataset, process.outputs.failed
-        result = {**describe_data(good), "failed": bad.size, "failures": count_failures(bad.frames())}
-        if bad.size:
-            result["failed_frames"] = bad.uuid
-        return result if good.size else {**result, "error": "No geometry could be labelled."}
+        return {**describe_data(process.outputs.dataset), **describe_labels(process)}
 
     return launch(builder, detach, finish, label)
 

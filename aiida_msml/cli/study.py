@@ -1,5 +1,6 @@
 """The commands that write, run, follow and report a study."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def init(
         **{key: value for key, value in options.items() if value is not None},
     }
     output.write_text(new_study_text(molecules, output, chosen), encoding="utf-8")
-    return {"study": str(output), "next": f"msml run {output}"}
+    return {"study": str(output), "next": shlex.join(["msml", "run", str(output)])}
 
 
 @command()

@@ -76,5 +76,5 @@ class Criteria:
         return accurate and any(map(self._fits, attributes["systems"] or [{"states": attributes["states"]}]))
 
     def _fits(self, system: Mapping[str, Any]) -> bool:
-        at_level = self._level is None or self._level.search(system.get("level", ""))
+        at_level = self._level is None or self._level.search(system.get("level") or "unknown")
         return bool(at_level) and all(system.get(name) == value for name, value in self._equal.items())

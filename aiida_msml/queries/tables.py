@@ -36,10 +36,11 @@ def _rows(pks: Iterable[Any]) -> list[tuple[Row, dict[str, Any], str | None]]:
 def _systems(attributes: Mapping[str, Any]) -> Row:
     """What differs among several molecules is listed."""
     systems = attributes["systems"]
+    levels = dict.fromkeys(system["level"] for system in systems)
     formulas = (system["formula"] + ("+" * system["charge"] or "-" * -system["charge"]) for system in systems)
     return {
         "formula": ", ".join(dict.fromkeys(formulas)) or None,
-        "level": ", ".join(dict.fromkeys(system["level"] for system in systems if system["level"])) or None,
+        "level": ", ".join(level or "unknown" for level in levels) if any(levels) else None,
         "states": attributes["states"],
     }
 

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal, TypeVar
 from aiida import orm
 from aiida.engine import ExitCode, append_
 
-from aiida_msml.calculations.inputs import CheckedInputs, as_dicts
+from aiida_msml.calculations.base import check_engine
+from aiida_msml.calculations.inputs import CheckedInputs, Inputs, as_dicts
 from aiida_msml.engine.settings.base import Settings, merge
 from aiida_msml.workchains.children import SubmitsOnce
 from aiida_msml.workchains.restarts import CHILD_FAILED, Restart
@@ -78,6 +79,12 @@ class StagedWorkChain(CheckedInputs, SubmitsOnce):
             help="Work folders of earlier jobs. A job with the inputs of one of those goes on from its checkpoint.",
         )
         spec.exit_code(CHILD_FAILED, "ERROR_CHILD_FAILED", message="{reason}", invalidates_cache=True)
+
+    @classmethod
+    def check_inputs(cls, inputs: Inputs) -> None:
+        for stage in set(cls.stages) - {"labelling"}:
+            check_engine(inputs[stage]["code"])
+        super().check_inputs(inputs)
 
     @cached_property
     def settings(self) -> Any:

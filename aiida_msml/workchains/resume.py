@@ -97,9 +97,11 @@ def _kept_ensemble(study: orm.ProcessNode, before: StudySettings, settings: Stud
     if ensemble is None and "earlier_ensemble" in study.inputs:
         ensemble = study.inputs.earlier_ensemble
     wanted = settings.dynamics.trajectories
-    extends = ensemble is not None and wanted > ensemble.base.attributes.get("trajectories")
-    same_otherwise = before.dynamics.changed(trajectories=wanted) == settings.dynamics
-    return {"earlier_ensemble": ensemble} if extends and same_otherwise else {}
+    if ensemble is None or before.dynamics.changed(trajectories=wanted) != settings.dynamics:
+        return {}
+    if wanted <= (done := ensemble.base.attributes.get("trajectories")):
+        raise InputError(f"The study has {done} trajectories, which are kept: set `dynamics.trajectories` to more.")
+    return {"earlier_ensemble": ensemble}
 
 
 def _restart_chains(studies: Iterable[orm.ProcessNode], name: str | None = None) -> list[orm.ProcessNode]:

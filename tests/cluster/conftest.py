@@ -76,4 +76,6 @@ def registered(cluster):
 
 @pytest.fixture(scope="package")
 def code(registered):
-    return orm.load_code(registered["uuid"])
+    code = orm.load_code(registered["uuid"])
+    code.computer.configure(safe_interval=0, use_login_shell=False)  # this machine's login scripts may be slow
+    return code

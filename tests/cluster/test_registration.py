@@ -33,6 +33,12 @@ def test_a_program_is_registered_once(code):
     assert orm.load_code(first["uuid"]).filepath_executable.is_absolute()
 
 
+def test_a_refused_check_leaves_the_computer_as_it_was(code, tmp_path):
+    before = code.computer.get_workdir()
+    refusal = msml("setup", "--computer", COMPUTER, "--workdir", tmp_path, "--queue=none", succeeds=False)
+    assert "partition" in refusal["error"] and orm.load_computer(COMPUTER).get_workdir() == before
+
+
 @pytest.mark.parametrize(("request_", "cause"), [("--queue=none", "partition"), ("--memory-gb=900", "not available")])
 def test_a_request_that_slurm_refuses_submits_nothing(code, tmp_path, request_, cause):
     (tmp_path / "water.xyz").write_text(WATER)

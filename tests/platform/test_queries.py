@@ -161,7 +161,7 @@ def test_a_studys_history_and_time_are_tables(msml, study, jobs):
     assert time["training"]["jobs"] == 2 * len(rows) and time["labelling"]["jobs"] == len(jobs["labels"])
     elapsed = (study.outputs.populations.ctime - study.ctime).total_seconds()
     assert max(summary["seconds"] for summary in summaries) < time["total"]["wall_hours"] * 3600 < elapsed
-    lines = CliRunner().invoke(main, ["lineage", str(study.pk)]).stdout.partition("time: \n")[2].splitlines()
+    lines = CliRunner().invoke(main, ["lineage", str(study.pk)]).stdout.partition("time:\n")[2].splitlines()
     assert lines[0].split()[:2] == ["stage", "jobs"] and len({len(line) for line in lines}) == 1
 
 

@@ -1,11 +1,14 @@
 """What a user's resources become in a job's options."""
 
+import subprocess
+
 import pytest
 from aiida import orm
 
 from aiida_msml.calculations.base import cores_in
 from aiida_msml.engine.errors import InputError
 from aiida_msml.workchains import Resources, StudyWorkChain
+from tests.platform.conftest import SCRIPTS
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +73,10 @@ def test_later_resources_change_only_what_they_name(remote):
 def test_bad_resources_are_refused(remote, resources, cause):
     with pytest.raises(InputError, match=cause):
         stages({"code": remote, **resources})
+
+
+def test_a_program_is_registered_from_a_new_process_and_cannot_train(msml, folder):
+    done = subprocess.run([SCRIPTS / "msml", "setup", "--program=false", "--code=Jo's"], capture_output=True, text=True)
+    assert "code: Jo's@localhost" in done.stdout, done.stderr
+    refusal = msml("run", folder / "toy.yaml", "--set=resources.training.code=Jo's@localhost", succeeds=False)
+    assert "not the engine" in refusal["error"]

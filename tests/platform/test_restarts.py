@@ -84,6 +84,7 @@ def test_a_split_changes_no_trajectory(msml, study, longer, run, tmp_path):
     [
         ("study", "dynamics.trajectories=200", "has continued this one"),
         ("longer", "resources.cores=1", "has finished"),
+        ("longer", "dynamics.trajectories=50", "which are kept"),
         ("longer", "reference.coupling=0.2", "keeps its `reference`"),
         ("longer", "learning.max_iterations=1", "raise `learning.max_iterations`"),
         ("longer", "training.network.hidden=[4]", "another form"),

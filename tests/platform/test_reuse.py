@@ -18,6 +18,7 @@ from aiida_msml import __version__
 from aiida_msml.calculations.rebuilding import compare_training, sum_up_rebuild, traces_of
 from aiida_msml.data_types import DatasetData
 from aiida_msml.engine.formats.extxyz import write_extxyz
+from aiida_msml.engine.records.frames import write_dataset
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.merging import merge
 from aiida_msml.workchains.lookup import family_of, find_node
@@ -57,7 +58,7 @@ def test_a_merge_drops_an_exported_copy_and_stores_unchanged_parts_once(msml, tm
     assert result["sources"][:2] == [first.pk, second.pk] and dataset.creator.inputs.named_0001.pk == second.pk
 
 
-def test_a_query_takes_only_the_labels_that_it_asks_for_and_a_refusal_stores_nothing(msml):
+def test_a_query_takes_only_the_labels_that_it_asks_for_and_a_refusal_stores_nothing(msml, tmp_path):
     waiting = labelled(range(20, 24), molecule=SULFANE)
     waiting = replace(waiting, energies=waiting.energies * np.nan, forces=waiting.forces * np.nan)
     stored(labelled(range(8), molecule=SULFANE), labelled(range(5), molecule=SELANE), waiting)
@@ -66,6 +67,8 @@ def test_a_query_takes_only_the_labels_that_it_asks_for_and_a_refusal_stores_not
     nodes = orm.QueryBuilder().append(DatasetData).count()
     assert "H2S comes at the levels `A`, `B`," in msml("merge", "--formula", "SH2", succeeds=False)["error"]
     assert "No dataset has labels" in msml("merge", "--formula", "H2S", "--states", 5, succeeds=False)["error"]
+    write_dataset(other := tmp_path / "other.h5", [labelled(range(5), "C", molecule=SULFANE)])
+    assert "`C`" in msml("merge", other, "--formula", "SH2", succeeds=False)["error"]
     assert "nothing to merge" in msml("merge", succeeds=False)["error"]
     assert orm.QueryBuilder().append(DatasetData).count() == nodes
 
