@@ -43,7 +43,7 @@ def answer(transport: Transport, command: str, refusal: str, stdin: str | None =
 
 def find_program(transport: Transport, name: str, prepend: str) -> str:
     """The full path that `name` has after the lines that a job runs first."""
-    lookup = f'{prepend}\nfound=$(command -v -- {shlex.quote(name)}) && test -x "$found" && realpath -s -- "$found"'
+    lookup = f'{prepend}\nfound=$(type -P -- {shlex.quote(name)}) && test -x "$found" && realpath -s -- "$found"'
     return answer(transport, lookup, f"There is no program `{name}` on that computer ({{said}}): give its full path.")
 
 

@@ -18,12 +18,12 @@ from aiida_msml.engine.records.molecule import Molecule
 
 pytestmark = pytest.mark.usefixtures("code")
 
-SULFANE = Molecule((16, 1, 1))
-MOLECULES = [SULFANE, replace(SULFANE, masses=(32, 2, 2)), Molecule((1, 17))]
+TELLANE = Molecule((52, 1, 1))
+MOLECULES = [TELLANE, replace(TELLANE, masses=(32, 2, 2)), Molecule((1, 17))]
 BLOCKS = st.tuples(st.integers(0, 3), st.sampled_from(MOLECULES), st.integers(0, 2), st.sampled_from("AB"))
 
 
-def block(count, molecule=SULFANE, states=2, level="A", seed=0):
+def block(count, molecule=TELLANE, states=2, level="A", seed=0):
     rng, shape = np.random.default_rng(seed), (molecule.n_atoms, 3)
     origins = make_origins(count, f"reason {seed % 2}", seed)
     energies, forces = rng.random((count, states)), rng.random((count, states, *shape))
