@@ -25,6 +25,8 @@ LONGEST_BOND = 1.6  # Angstrom, from carbon to hydrogen
 # Of the 2,100 training points only three are carbenes, so a model breaks on the way to one.
 MIGRATING = "broken as a hydrogen migrates"
 CONDITIONS = {"time_step": 0.5, "duration": 500, "temperature": 300, "thermostat": {}}
+# The data come from half a picosecond. At 300 K, slow motions leave them within tens of picoseconds, and break the run.
+LONG_RUN_KELVIN = 50
 CURVATURE = {"hopping": "fewest-switches", "fewest_switches": {"couplings": "curvature"}}
 # Each rule's settings, and what the paper's own networks gave with it.
 RULES = {
@@ -167,7 +169,8 @@ def step_times(session):
 
 def nanosecond(session):
     """1 ns of hexafluorobutene from S1 on the default inverse-distance network: time, memory and energy drift."""
-    settings = _rule_settings(session, "Zhu-Nakamura")
+    settings = {**_rule_settings(session, "Zhu-Nakamura"), "thermostat": {"temperature": LONG_RUN_KELVIN}}
+    settings["trajectories"] = min(settings["trajectories"], 32)
     with _run(session, "Zhu-Nakamura", settings)[1] as ensemble:
         number = int((_products(ensemble) == "trans").argmax())
     settings |= {"trajectories": 1, "first_trajectory": number, "energy_interval": 100, "geometry_interval": 1000}
