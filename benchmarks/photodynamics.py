@@ -155,6 +155,10 @@ def step_times(session):
         number = 0  # of the trajectory that runs alone: one that stayed whole in the ensemble
         for count, duration, limit in ((512, 250, bar), (1, 10_000, 0.3)):
             settings = {**CONDITIONS, **rule, "trajectories": count, "duration": session.size(duration, 5)}
+            settings["thermostat"] = {
+                "temperature": LONG_RUN_KELVIN,
+                "time_constant": 20,
+            }  # or these rough models break
             files = {"model": main, "auxiliary_model": auxiliary, "thresholds": thresholds}
             job, opened = _run(session, f"{name}, {count}", {**settings, "first_trajectory": number}, **files)
             with opened as ensemble:
