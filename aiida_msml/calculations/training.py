@@ -23,7 +23,7 @@ class TrainCalculation(EngineCalculation):
         spec.input("dataset", valid_type=DatasetData, help="Labelled frames of any molecules and state counts.")
         spec.input("start", valid_type=ModelData, required=False, help="Start from this model's weights.")
         spec.output("model", valid_type=ModelData)
-        spec.output("predictions", valid_type=DatasetData, help="The model's predictions for the validation set.")
+        spec.output("predictions", valid_type=DatasetData, help="For up to 256 validation frames of each molecule.")
 
     @classmethod
     def check(cls, settings: TrainingSettings, inputs: Inputs) -> None:

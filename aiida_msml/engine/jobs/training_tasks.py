@@ -24,6 +24,9 @@ def _milliseconds(potential: Potential, frames: Frames) -> float:
     return 1000 * min(seconds) / TIMED_GEOMETRIES
 
 
+STORED_PREDICTIONS = 256  # frames of each molecule; all of them would soon outweigh a study's labels
+
+
 def run_train(job: Job) -> dict[str, Any]:
     from aiida_msml.engine.training.loop import train
 
@@ -35,7 +38,7 @@ def run_train(job: Job) -> dict[str, Any]:
         potential = load_potential(model, frames.molecule, runtime)
         potential.include(potential.offers)
         predicted.append(label(potential, frames, frames.n_states, "model")[0])
-    write_dataset(job.folder / "predictions.h5", predicted)
+    write_dataset(job.folder / "predictions.h5", [block[:STORED_PREDICTIONS] for block in predicted])
     return {
         "frames": sum(map(len, dataset)),
         "steps": result.steps,
