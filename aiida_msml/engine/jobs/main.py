@@ -7,6 +7,7 @@ import os
 import pkgutil
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from aiida_msml import __version__
 from aiida_msml.engine.jobs.environment import describe_environment
 from aiida_msml.engine.threads import thread_environment
 
+GRACE_SECONDS = 25
 TASKS = {
     "check": "check_task:run_check",
     "label": "reference_tasks:run_label",
@@ -41,6 +43,14 @@ def main() -> int:
         return _run(json.load(file), path.parent, started)
 
 
+def _stop_gently_on_sigterm(ask_to_stop: Callable[[], None]) -> None:
+    def handle(*_: Any) -> None:
+        ask_to_stop()
+        signal.alarm(GRACE_SECONDS)  # ends work that does not come to a checkpoint
+
+    signal.signal(signal.SIGTERM, handle)
+
+
 def _run(request: dict[str, Any], folder: Path, started: float) -> int:
     # Libraries read these once, so they are set before any is imported.
     os.environ.update(thread_environment(request.get("cores", 1)))
@@ -58,7 +68,7 @@ def _run(request: dict[str, Any], folder: Path, started: float) -> int:
             raise InputError(f"This job needs aiida-msml {wanted}, but its code runs {__version__}: install it there.")
         description = JobDescription.parse(request)
         job = Job(description, folder, time.perf_counter() - started)
-        signal.signal(signal.SIGTERM, lambda *_: job.checkpoints.terminate())
+        _stop_gently_on_sigterm(job.checkpoints.terminate)
         if description.device != "cpu":
             # Also where the task has no use for it: a job that was promised a GPU must not go on without.
             pkgutil.resolve_name("aiida_msml.engine.potentials.learned.torch_backend:TorchBackend")(description.device)
