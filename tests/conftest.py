@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +12,8 @@ from tests.engine.molecules import Runner
 # Set before AiiDA is imported, so that no test can reach a user's own profiles.
 AIIDA_FOLDER = tempfile.TemporaryDirectory(prefix="msml tests ")
 os.environ["AIIDA_PATH"] = AIIDA_FOLDER.name
+# AiiDA looks for `verdi` as it is imported, and the environment need not be activated.
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
