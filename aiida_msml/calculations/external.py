@@ -20,7 +20,7 @@ from aiida_msml.calculations.inputs import CheckedInputs, Inputs, in_order
 from aiida_msml.calculations.reference import LabelCalculation
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.external.batch import CALLS_FILE, REPORT_FILE, RESULTS_FILE, SCRIPT, SHARED_FOLDER, Batch
-from aiida_msml.engine.jobs.job import MARGIN_SHARE, MAX_MARGIN
+from aiida_msml.engine.jobs.job import working_seconds
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.external import ExternalSettings
 from aiida_msml.engine.settings.jobs import CHECKPOINT_FOLDER, SAVED_FILE, LabelSettings
@@ -141,7 +141,7 @@ class ExternalLabelCalculation(CheckedInputs, ShellJob):
         limits = (
             options.get("workers") or cores_in(options),
             (options.get("max_memory_kb") or 0) // 1024,
-            math.ceil(wall - min(MARGIN_SHARE * wall, MAX_MARGIN)),
+            math.ceil(working_seconds(wall)),
         )
         program = [*code.get_prepend_cmdline_params(), *code.get_executable_cmdline_params(batch.arguments)]
         words = ["bash", SCRIPT.name, f"{CHECKPOINT_FOLDER}/{fingerprint}", *map(str, limits), *program]

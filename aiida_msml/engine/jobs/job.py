@@ -16,6 +16,10 @@ PROGRESS_SECONDS = 0.5
 MARGIN_SHARE, MAX_MARGIN = 0.1, 300
 
 
+def working_seconds(wall: float) -> float:
+    return wall - min(MARGIN_SHARE * wall, MAX_MARGIN)
+
+
 def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -29,7 +33,7 @@ class Job:
         wall = description.wall_seconds or math.inf
         self.checkpoints = Checkpoints(
             folder / CHECKPOINT_FOLDER / self._fingerprint(),
-            wall - min(MARGIN_SHARE * wall, MAX_MARGIN) - seconds_spent,
+            working_seconds(wall) - seconds_spent,
             min(SAVE_SECONDS, MARGIN_SHARE * wall),
             (folder / SAVED_FILE).touch,
         )
