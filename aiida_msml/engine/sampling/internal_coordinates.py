@@ -10,12 +10,11 @@ from math import ceil
 
 import numpy as np
 from scipy.optimize import least_squares
-from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.spatial.distance import squareform
 
-from aiida_msml.engine.arrays import Bools, Floats, Ints
+from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.geometry import align, atom_pairs, measure, pair_distances
-from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
+from aiida_msml.engine.records.molecule import Molecule
+from aiida_msml.engine.topology import connected_bonds
 
 Chain = tuple[int, ...]  # the two, three or four atoms of a distance, an angle or a dihedral
 
@@ -38,16 +37,9 @@ def has_dihedral(positions: Floats, chain: Chain) -> bool:
     return bool((np.sin(measure(positions[..., [chain[:3], chain[1:]], :])) > np.sin(STRAIGHT)).all())
 
 
-def _bonds(molecule: Molecule, positions: Floats) -> Bools:
-    """Which pairs are bonded, or are the shortest links that join the fragments."""
-    stretches = pair_distances(positions) / molecule.bond_lengths
-    tree = minimum_spanning_tree(squareform(stretches)).toarray()
-    return np.asarray((stretches < BONDED_FRACTION) | (squareform(tree + tree.T) > 0))
-
-
 def _weighted_chains(molecule: Molecule, geometries: Floats) -> dict[Chain, float]:
     """The coordinates that follow the bonds of any of the geometries."""
-    bonded = np.array([_bonds(molecule, positions) for positions in geometries])
+    bonded = np.array([connected_bonds(molecule, positions) for positions in geometries])
     pairs = np.transpose(atom_pairs(molecule.n_atoms))
     bonds = [(a, b) for a, b in pairs[bonded.any(axis=0)].tolist()]
     lasting = {frozenset(pair) for pair in pairs[bonded.all(axis=0)].tolist()}

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from itertools import combinations_with_replacement, islice, pairwise
 
 import numpy as np
-from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import squareform
 
-from aiida_msml.engine.arrays import Bools, Floats
+from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.geometry import atom_pairs, shape_vectors
 from aiida_msml.engine.records.distance_terms import MAX_IMAGES, Column, DistanceTerms, find_bonds, renumbered_pairs
 from aiida_msml.engine.records.molecule import Molecule
+from aiida_msml.engine.topology import symmetric_images, twin_groups
 
 # In Angstrom: they bring the first and each further factor of a product to the size that the networks train best on.
 FIRST_GAIN, FURTHER_GAIN = 5.0, 5.0
@@ -25,38 +25,11 @@ MAX_PRODUCT_COLUMNS = 128
 Product = tuple[int, ...]
 
 
-def _twins(molecule: Molecule, bonds: Bools) -> list[list[int]]:
-    """The atoms, grouped by their element and their neighbours."""
-    groups: dict[tuple[int, bytes], list[int]] = {}
-    for atom, number in enumerate(molecule.numbers):
-        groups.setdefault((number, bonds[atom].tobytes()), []).append(atom)
-    return list(groups.values())
-
-
-def _images(molecule: Molecule, bonds: Bools, twins: list[list[int]]) -> Iterator[list[int]]:
-    """The renumberings that keep the bonds, and the order within each group of twins."""
-    leaders = [group[0] for group in twins]
-    steps = shortest_path(bonds, unweighted=True)[np.ix_(leaders, leaders)]
-    kinds = [(molecule.numbers[group[0]], len(group)) for group in twins]
-    surroundings = [sorted(zip(row.tolist(), kinds, strict=True)) for row in steps]
-
-    def extend(targets: list[int]) -> Iterator[list[int]]:
-        if (group := len(targets)) == len(twins):
-            moved = np.concatenate([twins[target] for target in targets])
-            yield moved[np.argsort(np.concatenate(twins))].tolist()
-            return
-        for target, seen in enumerate(surroundings):
-            if seen == surroundings[group] and np.array_equal(steps[target, targets], steps[group, :group]):
-                yield from extend([*targets, target])
-
-    return extend([])
-
-
 def find_symmetry(molecule: Molecule, positions: Floats) -> tuple[list[list[int]], list[list[int]]]:
     """The twins and the images, by the bonds that most of the geometries have."""
     bonds = squareform(find_bonds(molecule, positions).mean(axis=0) > 0.5)
-    twins = _twins(molecule, bonds)
-    images = list(islice(_images(molecule, bonds, twins), MAX_IMAGES + 1))
+    twins = twin_groups(molecule, bonds)
+    images = list(islice(symmetric_images(molecule, bonds, twins), MAX_IMAGES + 1))
     if len(images) > MAX_IMAGES:
         raise InputError(
             f"{molecule.formula} has more than {MAX_IMAGES} symmetric images, each of which costs a pass through the "
