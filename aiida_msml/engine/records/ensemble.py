@@ -35,9 +35,11 @@ class Outcome(IntEnum):
     ENERGY_DRIFT = 6
     OVERLAP = 7
     NON_FINITE = 8
+    CUT_OFF = 9  # imported files end early for no known reason: valid to its last frame, and censored after it
 
 
 SOUND = (Outcome.COMPLETED, Outcome.RELAXED, Outcome.DECAYED)
+VALID_TO_END = (*SOUND, Outcome.CUT_OFF)  # the last frame can be used
 BROKEN = (Outcome.ENERGY_DRIFT, Outcome.OVERLAP, Outcome.NON_FINITE)
 
 
@@ -151,6 +153,10 @@ class Ensemble:
 
     `states` has a frame at every step, `positions` and `velocities` one every `stride` steps, and the others one
     every `energy_stride`. At a hop, the stored state and velocities are those after it.
+
+    An imported ensemble names its `program`. Its energies, kinetic energies, velocities, oscillator strengths and
+    hops' probabilities and gaps are NaN where the program did not write them, and its states need not be in order
+    of energy. States and positions are always there, up to a trajectory's end.
     """
 
     def __init__(self, files: Sequence[h5py.File]) -> None:
@@ -166,6 +172,9 @@ class Ensemble:
         self.stride = int(file.attrs["stride"])
         self.energy_stride = int(file.attrs.get("energy_stride", 1))
         self.iteration = int(file.attrs["iteration"])
+        self.program = str(file.attrs.get("program", ""))
+        # What the program's clock shows at step 0, which is the initial geometry. Lifetimes count from step 0.
+        self.start_time = float(file.attrs.get("start_time", 0))
         self.states, self.energies = series("states"), series("energies")
         self.kinetic_energies = series("kinetic_energies")
         self.bath_energies, self.oscillator_strengths = optional("bath_energies"), optional("oscillator_strengths")
@@ -181,18 +190,31 @@ class Ensemble:
         return int(self.energies.shape[2])
 
     @property
+    def state_names(self) -> list[str]:
+        """Such as S1 or, in an imported ensemble, T1 or its component T1(-1)."""
+        names = self.files[0].attrs.get("state_names", [f"S{state}" for state in range(self.n_states)])
+        return [str(name) for name in names]
+
+    @property
+    def names(self) -> list[str]:
+        """What a message calls each trajectory: the folder or file that it was imported from, or its number."""
+        if all("names" in part for part in self.files):
+            return [name for part in self.files for name in part["names"].asstr()[:]]
+        return [f"trajectory {number}" for number in self.endings["trajectory"]]
+
+    @property
     def steps(self) -> int:
         return int(self.states.shape[1]) - 1
 
     @property
     def certain(self) -> Bools:
         """The trajectories that neither broke nor met an uncertain frame."""
-        return np.isin(self.endings["outcome"], SOUND) & (self.endings["uncertain_step"] < 0)
+        return np.isin(self.endings["outcome"], VALID_TO_END) & (self.endings["uncertain_step"] < 0)
 
     def stored_frames(self, certain_only: bool) -> Ints:
         """How many stored geometries each trajectory has before it broke or, if asked, became uncertain."""
         endings = self.endings
-        last = endings["step"] - ~np.isin(endings["outcome"], SOUND)
+        last = endings["step"] - ~np.isin(endings["outcome"], VALID_TO_END)
         if certain_only:
             last = np.where(endings["uncertain_step"] < 0, last, endings["uncertain_step"] - 1)
         return np.asarray(last // self.stride + 1)
@@ -223,6 +245,7 @@ class Ensemble:
             "outcomes": {kind.name.lower(): int(counts[kind]) for kind in Outcome if counts[kind]},
             "broken": int(counts[list(BROKEN)].sum()),
             "certain": int(self.certain.sum()),
+            **({"program": self.program, "state_names": self.state_names} if self.program else {}),
         }
 
 
