@@ -2,6 +2,7 @@
 
 from aiida_msml.calculations.check import CheckCalculation
 from aiida_msml.calculations.ensemble import BroadenCalculation, DirectDynamicsCalculation, EnsembleCalculation
+from aiida_msml.calculations.kinetics import KineticsCalculation
 from aiida_msml.calculations.paths import PathCalculation
 from aiida_msml.calculations.reference import LabelCalculation, MinimumCalculation
 from aiida_msml.calculations.training import LearningCurveCalculation, TrainCalculation
@@ -11,6 +12,7 @@ __all__ = [
     "CheckCalculation",
     "DirectDynamicsCalculation",
     "EnsembleCalculation",
+    "KineticsCalculation",
     "LabelCalculation",
     "LearningCurveCalculation",
     "MinimumCalculation",

@@ -24,6 +24,14 @@ INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
+class JsonOnly(list[Any]):
+    """A part of a result that is too long to print for people."""
+
+
+class Lines(list[str]):
+    """A part of a result that people get one item to a line."""
+
+
 def combine(*decorators: Decorator) -> Decorator:
     def apply(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -131,8 +139,10 @@ def _show(result: Result, as_json: bool) -> None:
         click.echo(json.dumps(result, allow_nan=False))
         return
     for key, value in result.items():
-        if key != "error" and value not in (None, [], {}):
-            if isinstance(value, list) and isinstance(value[0], dict):
+        if key != "error" and value not in (None, [], {}) and not isinstance(value, JsonOnly):
+            if isinstance(value, Lines):
+                click.echo("\n  ".join([f"{key}:", *value]))
+            elif isinstance(value, list) and isinstance(value[0], dict):
                 click.echo(f"{key}:\n{table(value)}")
             else:
                 click.echo(f"{key}: {plain(value)}")

@@ -8,6 +8,7 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import INPUT_FILE, OUTPUT_FILE, Result, check_writable, command
+from aiida_msml.cli.reports import check_report_path, report_on
 
 RECENT = 20
 
@@ -68,11 +69,11 @@ def run(
     if protocol:
         content["protocol"] = protocol
     if output:
-        _check_report_path(output)
+        check_report_path(output)
 
     def finish(process: Any) -> Result:
         path = output or study.with_name(f"{study.stem}-{process.pk}.html")
-        return {**describe_process(process), **_write_report(process, path)}
+        return {**describe_process(process), **report_on(process, path)}
 
     return launch(study_builder(content, study.parent), detach, finish, label)
 
@@ -99,11 +100,11 @@ def resume(node: str, output: Path | None, assignments: tuple[str, ...], label: 
 
     study, overrides = describe.find_process(node), parse_assignments(assignments)
     if output:
-        _check_report_path(output)
+        check_report_path(output)
 
     def finish(process: Any) -> Result:
         path = output or Path(f"report-{process.pk}.html")
-        return {**describe.describe_process(process), **_write_report(process, path)}
+        return {**describe.describe_process(process), **report_on(process, path)}
 
     if not study.is_terminated and not overrides and not label:
         launch.wake(study)
@@ -135,34 +136,16 @@ def status(node: str | None, wait: bool) -> Result:
 @command()
 @click.argument("node")
 @click.option("-o", "--output", type=OUTPUT_FILE, help="Default: report-PK.html.")
-def report(node: str, output: Path | None) -> Result:
-    """Write the HTML report of a study, or of an ensemble from `msml dynamics`."""
+@click.option("--csv", "folder", type=click.Path(file_okay=False, path_type=Path), help="Write charts' numbers here.")
+@click.option("--force", is_flag=True, help="Overwrite CSV files in that folder.")
+def report(node: str, output: Path | None, folder: Path | None, force: bool) -> Result:
+    """Write the HTML report of a study, of dynamics, or of an analysis."""
     from aiida_msml.cli.describe import find_process
 
     process = find_process(node)
     output = output or Path(f"report-{process.pk}.html")
-    _check_report_path(output)
-    return {"uuid": process.uuid, **_write_report(process, output)}
-
-
-def _check_report_path(path: Path) -> None:
-    """An earlier report may be replaced, but no other kind of file."""
-    from aiida_msml.engine.errors import InputError
-
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report is a web page: give {path.name} the suffix .html.")
-    check_writable(path, force=True)
-    if path.exists():
-        with path.open("rb") as existing:
-            if b'content="aiida-msml"' not in existing.read(1024):
-                raise InputError(f"{path} exists and is not a report: choose another name.")
-
-
-def _write_report(process: Any, path: Path) -> Result:
-    from aiida_msml.report import write_report
-
-    write_report(process, path)
-    return {"report": str(path.resolve())}
+    check_report_path(output)
+    return {"uuid": process.uuid, **report_on(process, output, folder, force)}
 
 
 COMMANDS = (init, run, resume, status, report)

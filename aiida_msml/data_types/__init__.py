@@ -2,6 +2,7 @@
 
 from aiida_msml.data_types.dataset import DatasetData
 from aiida_msml.data_types.ensemble import EnsembleData
+from aiida_msml.data_types.kinetics import KineticsData
 from aiida_msml.data_types.model import ModelData, ThresholdsData
 from aiida_msml.data_types.starts import InitialConditionsData, NormalModesData
 from aiida_msml.data_types.structure import read_structure
@@ -10,6 +11,7 @@ __all__ = [
     "DatasetData",
     "EnsembleData",
     "InitialConditionsData",
+    "KineticsData",
     "ModelData",
     "NormalModesData",
     "ThresholdsData",

@@ -144,7 +144,7 @@ def _sampling(place: _Place, creation: Creation | None, step: int) -> Row:
         *graph.outgoing(process, EnsembleData, project=["*"]),
         *graph.incoming(process, EnsembleData, project=["*"]),
     )[:1]:
-        explorer = job_that_ran(ensemble).pk
+        explorer = job.pk if (job := job_that_ran(ensemble)) else None
         found.update(ensemble=ensemble.pk, time_fs=step * ensemble.base.attributes.get("time_step"))
     found.update(
         (port, pk) for _, pk, port in graph.incoming([explorer] if explorer else [], ModelData) if port in ROLES

@@ -1,40 +1,19 @@
-"""The report's figures, each as an SVG image in a data URI."""
+"""The charts of active learning, the trust check and state populations."""
 
-import base64
 from collections.abc import Sequence
-from io import BytesIO
 from typing import Any
 
 import numpy as np
 from aiida import orm
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from aiida_msml.engine.analysis.accuracy import Pair, quantities
 from aiida_msml.engine.records.frames import TRUST_HOP
 from aiida_msml.engine.settings.learning import TrustSettings
+from aiida_msml.report.charts import Chart, panels
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 UNITS = {"energy": "eV", "gap": "eV", "force": "eV/Å"}
 MAX_POINTS = 1500
-
-
-def _panels(count: int, height: float = 3.1) -> tuple[Figure, Any]:
-    figure = Figure((9.6, height), layout="constrained")
-    axes = figure.subplots(1, count, squeeze=False)[0]
-    for panel in axes:
-        panel.set_prop_cycle(color=COLOURS)
-        panel.spines[["top", "right"]].set_visible(False)
-    return figure, axes
-
-
-def _image(figure: Figure) -> str:
-    buffer = BytesIO()
-    with rc_context({"svg.hashsalt": "aiida-msml"}):  # the same nodes give the same file
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 def _by_iteration(panel: Any, history: Sequence[dict[str, Any]]) -> None:
@@ -42,15 +21,16 @@ def _by_iteration(panel: Any, history: Sequence[dict[str, Any]]) -> None:
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def convergence(history: Sequence[dict[str, Any]], target: float) -> str:
-    figure, (certain, sampled) = _panels(2)
+def convergence(history: Sequence[dict[str, Any]], target: float) -> Chart:
+    figure, (certain, sampled) = panels(2)
     iterations = [row["iteration"] for row in history]
-    certain.plot(iterations, [100 * row["certain"] for row in history], "o-")
+    columns = {"iteration": iterations, "certain (%)": [100 * row["certain"] for row in history]}
+    certain.plot(iterations, columns["certain (%)"], "o-")
     certain.axhline(100 * target, color="grey", linestyle="--", linewidth=1)
     certain.set(ylabel="Certain trajectories (%)", ylim=(-3, 103))
     stacked = np.zeros(len(history))
     for reason in sorted({reason for row in history for reason in row["sampled"]}):
-        counts = [row["sampled"].get(reason, 0) for row in history]
+        columns[f"sampled: {reason}"] = counts = [row["sampled"].get(reason, 0) for row in history]
         sampled.bar(iterations, counts, bottom=stacked, label=reason.replace("_", " "))
         stacked += counts
     sampled.set(ylabel="Points sampled")
@@ -58,11 +38,12 @@ def convergence(history: Sequence[dict[str, Any]], target: float) -> str:
         sampled.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     for panel in (certain, sampled):
         _by_iteration(panel, history)
-    return _image(figure)
+    return Chart.of("convergence", figure, "Certain trajectories and sampled points per iteration", columns)
 
 
-def batch_errors(history: Sequence[dict[str, Any]], bounds: TrustSettings) -> str:
-    figure, axes = _panels(3)
+def batch_errors(history: Sequence[dict[str, Any]], bounds: TrustSettings) -> Chart:
+    figure, axes = panels(3)
+    columns: dict[str, Any] = {"iteration": [row["iteration"] for row in history]}
     series = {
         "new labels": ("o-", [row["batch_mae"] for row in history]),
         "validation set": (".-", [row["validation_mae"] for row in history]),
@@ -71,7 +52,8 @@ def batch_errors(history: Sequence[dict[str, Any]], bounds: TrustSettings) -> st
     for panel, (name, unit), bound in zip(axes, UNITS.items(), (bounds.energy_mae, bounds.gap_mae, None), strict=True):
         for label, (style, errors) in series.items():
             values = np.array([error and error[name] for error in errors], dtype=float)
-            panel.plot([row["iteration"] for row in history], values, style, label=label, markersize=5)
+            columns[f"{name} MAE, {label} ({unit})"] = values
+            panel.plot(columns["iteration"], values, style, label=label, markersize=5)
         if bound:
             panel.axhline(bound, color="grey", linestyle="--", linewidth=1)
         panel.set(ylabel=f"{name.capitalize()} MAE ({unit})", yscale="log")
@@ -80,11 +62,12 @@ def batch_errors(history: Sequence[dict[str, Any]], bounds: TrustSettings) -> st
         panel.yaxis.set_minor_formatter(NullFormatter())
         _by_iteration(panel, history)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
-    return _image(figure)
+    return Chart.of("errors", figure, "Mean absolute errors per iteration", columns)
 
 
-def parity(pairs: Sequence[Pair]) -> str:
-    figure, axes = _panels(3, height=3.4)
+def parity(pairs: Sequence[Pair]) -> Chart:
+    figure, axes = panels(3, height=3.4)
+    table = []
     at_hop = np.concatenate([truth.origins["reason"] == TRUST_HOP.encode() for truth, _ in pairs])
     for panel, (name, unit) in zip(axes, UNITS.items(), strict=True):
         truth, guess = (np.concatenate([quantities(pair[side])[name] for pair in pairs]) for side in (0, 1))
@@ -92,30 +75,28 @@ def parity(pairs: Sequence[Pair]) -> str:
             truth, guess = truth - truth.min(), guess - truth.min()
         for rows, label in ((~at_hop, "random frames"), (at_hop, "hop points")):
             every = truth[rows].size // MAX_POINTS + 1
-            panel.plot(
-                truth[rows].ravel()[::every],
-                guess[rows].ravel()[::every],
-                ".",
-                markersize=4,
-                alpha=0.7,
-                label=label,
-            )
+            points = truth[rows].ravel()[::every], guess[rows].ravel()[::every]
+            panel.plot(*points, ".", markersize=4, alpha=0.7, label=label)
+            table += [(f"{name} ({unit})", label, *point) for point in zip(*points, strict=True)]
         panel.axline((truth.min(), truth.min()), slope=1, color="grey", linewidth=0.8)
         title = "Energy above the lowest" if name == "energy" else name.capitalize()
         panel.set(title=f"{title} ({unit})", xlabel="Reference", ylabel="Model")
     axes[0].legend(frameon=False, fontsize="small")
-    return _image(figure)
+    columns = dict(zip(("quantity", "frames", "reference", "model"), zip(*table, strict=True), strict=True))
+    return Chart.of("parity", figure, "Model against reference: energies, gaps and forces", columns)
 
 
-def populations(arrays: orm.ArrayData) -> list[str]:
+def populations(arrays: orm.ArrayData) -> list[Chart]:
     """One figure per starting isomer."""
-    time, images = arrays.get_array("time"), []
+    time, charts = arrays.get_array("time"), []
     for curves in zip(*(arrays.get_array(name) for name in ("populations", "lower", "upper")), strict=True):
-        figure, [panel] = _panels(1, height=3.6)
+        figure, [panel] = panels(1, height=3.6)
+        columns = {"time (fs)": time}
         for state, (share, lower, upper) in enumerate(zip(*curves, strict=True)):
             [line] = panel.plot(time, share, label=f"$S_{{{state}}}$")
             panel.fill_between(time, lower, upper, color=line.get_color(), alpha=0.25, linewidth=0)
+            columns |= {f"S{state}": share, f"S{state} lower": lower, f"S{state} upper": upper}
         panel.set(xlabel="Time (fs)", ylabel="Population", xlim=(0, time[-1]), ylim=(-0.02, 1.02))
         panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-        images.append(_image(figure))
-    return images
+        charts.append(Chart.of(f"populations-{len(charts)}", figure, "State populations against time", columns))
+    return charts

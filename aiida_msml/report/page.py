@@ -1,76 +1,89 @@
-"""Gathers a process's results and fills the template."""
+"""Gathers a process's results for the report."""
 
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import yaml
 from aiida import orm
 
 from aiida_msml.calculations.inputs import in_order
+from aiida_msml.data_types import EnsembleData
 from aiida_msml.engine.analysis.accuracy import match
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.jobs import LabelSettings
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.report import figures
+from aiida_msml.report.rendering import render, write_tables
 from aiida_msml.workchains.lookup import LOOP, STUDY, job_that_ran, loop_that_gave, results_of
 
 STUDIES = (STUDY, LOOP)
+LISTED_NODES = ("model", "dataset", "thresholds", "ensemble", "kinetics")
 
 
-def write_report(process: orm.ProcessNode, path: Path | str) -> None:
-    """Report on a study or an active-learning loop, also before it ends, or on a finished dynamics workchain."""
-    outputs = results_of(process)
-    if process.process_type not in STUDIES and "populations" not in outputs:
-        raise InputError(f"{process.process_label} {process.pk} has no report: name a study, or finished dynamics.")
-    inputs: Any = process.inputs
-    settings = inputs.settings.get_dict()
-    is_direct = process.process_type not in STUDIES and "model" not in inputs
+def write_report(
+    process: orm.ProcessNode, path: Path | str, csv_folder: Path | str | None = None, force: bool = False
+) -> list[Path]:
+    """Report on a study or an active-learning loop, also before it ends, or on finished dynamics or analysis.
+
+    Gives the tables written to `csv_folder`, one for each chart. Other files there are overwritten only by `force`.
+    """
+    page, charts = render("report.html", _context(process))
+    tables = write_tables(charts, Path(csv_folder), force) if csv_folder else []
+    Path(path).write_text(page, encoding="utf-8")
+    return tables
+
+
+def _context(process: orm.ProcessNode) -> dict[str, Any]:
+    outputs, inputs = results_of(process), process.base.links.get_incoming(orm.Data).nested()
+    if process.process_type not in STUDIES and not outputs.keys() & {"populations", "kinetics"}:
+        raise InputError(
+            f"{process.process_label} {process.pk} has no report: name a study, or finished dynamics or analysis."
+        )
+    nodes, settings = {**inputs, **outputs}, inputs["settings"].get_dict() if "settings" in inputs else {}
     context = {
         "process": process,
-        **_subject(inputs, outputs),
+        **_subject(nodes),
         "settings": yaml.safe_dump(settings, default_flow_style=None, width=100),
-        "nodes": {port: outputs[port] for port in ("model", "dataset", "thresholds", "ensemble") if port in outputs},
+        "nodes": {port: nodes[port] for port in LISTED_NODES if port in nodes},
         "modes": [node.base.attributes.get("frequencies") for node in in_order(outputs.get("modes", {}))],
-        "direct": LabelSettings.parse({"reference": settings["reference"]}).reference.level if is_direct else None,
-        "study": None,
-        "summary": None,
-        "ensemble": None,
+        **dict.fromkeys(("study", "summary", "ensemble", "direct", "imported")),
     }
+    if "ensemble" in nodes:
+        context.update(_origin(nodes["ensemble"]))
     if process.process_type in STUDIES:
         context.update(_learning(StudySettings.parse(settings), outputs))
-    elif not is_direct and (loop := loop_that_gave(inputs.model)):
-        context["summary"] = loop.outputs.summary.get_dict()
     if "populations" in outputs:
-        ensemble = outputs["ensemble"]
-        job = job_that_ran(ensemble)
         context.update(
-            ensemble=ensemble.base.attributes.all,
-            flagged="thresholds" in job.inputs,
-            decay_gap=job.outputs.summary["decay_gap"],
+            ensemble=nodes["ensemble"].base.attributes.all,
             half_lives=outputs["populations"].base.attributes.get("half_lives"),
-            population_figures=figures.populations(outputs["populations"]),
+            population_charts=figures.populations(outputs["populations"]),
         )
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("aiida_msml.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters["number"] = lambda value, digits=3: "n/a" if value is None else f"{value:.{digits}f}"
-    environment.filters["percent"] = lambda value: f"{100 * value:.1f} %"
-    Path(path).write_text(environment.get_template("report.html").render(context), encoding="utf-8")
+    return context
 
 
-def _subject(inputs: Any, outputs: dict[str, Any]) -> dict[str, Any]:
-    if "structures" in inputs:
-        isomers = [node.label or name for name, node in sorted(inputs.structures.items())]
-        return {"formula": in_order(inputs.structures)[0].get_formula(), "isomers": isomers}
-    # An ensemble that continues another has no structures of its own.
-    count = len(outputs["populations"].base.attributes.get("half_lives"))
+def _subject(nodes: dict[str, Any]) -> dict[str, Any]:
+    if structures := nodes.get("structures"):
+        isomers = [node.label or name for name, node in sorted(structures.items())]
+        return {"formula": in_order(structures)[0].get_formula(), "isomers": isomers}
+    # An ensemble that is imported, or continues another, has no structures of its own.
+    count = len(nodes["kinetics" if "kinetics" in nodes else "populations"].base.attributes.get("half_lives"))
     return {
-        "formula": outputs["ensemble"].base.attributes.get("formula"),
+        "formula": nodes["ensemble"].base.attributes.get("formula"),
         "isomers": [f"isomer {n}" for n in range(count)],
     }
+
+
+def _origin(ensemble: EnsembleData) -> dict[str, Any]:
+    """What the trajectories moved on, and the verdict of the loop that made it, if that is a model."""
+    job: Any = job_that_ran(ensemble)
+    if job is None:
+        return {"imported": True, "flagged": False, "decay_gap": None}
+    origin = {"flagged": "thresholds" in job.inputs, "decay_gap": job.outputs.summary["decay_gap"]}
+    if reference := job.inputs.settings.get("reference"):
+        origin["direct"] = LabelSettings.parse({"reference": reference}).reference.level
+    elif loop := loop_that_gave(job.inputs.model):
+        origin["summary"] = loop.outputs.summary.get_dict()
+    return origin
 
 
 def _learning(study: StudySettings, outputs: dict[str, Any]) -> dict[str, Any]:
@@ -80,9 +93,9 @@ def _learning(study: StudySettings, outputs: dict[str, Any]) -> dict[str, Any]:
         {name: outputs[name].get_dict() if name in outputs else None for name in ("summary", "learning_curve")}
     )
     if history:
-        context["convergence_figure"] = figures.convergence(history, study.learning.certain_fraction)
-        context["error_figure"] = figures.batch_errors(history, study.learning.trust)
+        context["convergence_chart"] = figures.convergence(history, study.learning.certain_fraction)
+        context["error_chart"] = figures.batch_errors(history, study.learning.trust)
     if trust := outputs.get("trust"):
         pairs = list(match(trust["dataset"].frames(), trust["predictions"].frames()))
-        context.update(trust=trust["verdict"].get_dict(), parity_figure=figures.parity(pairs) if pairs else None)
+        context.update(trust=trust["verdict"].get_dict(), parity_chart=figures.parity(pairs) if pairs else None)
     return context

@@ -14,7 +14,7 @@ from aiida_msml.data_types import DatasetData
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.paths import PathSettings
-from aiida_msml.report.figures import COLOURS
+from aiida_msml.report.charts import COLOURS
 
 SUFFIXES = (".svg", ".png", ".pdf", ".csv")
 STYLES = ("o-", "s--", "^:", "D-.")  # one for each level

@@ -114,9 +114,10 @@ def continuation_of(study: orm.ProcessNode) -> orm.ProcessNode | None:
     return query.first(flat=True)
 
 
-def job_that_ran(ensemble: EnsembleData) -> orm.ProcessNode:
-    """The job of an ensemble's first part. The others differ from it only in their trajectories."""
+def job_that_ran(ensemble: EnsembleData) -> orm.ProcessNode | None:
+    """The job of an ensemble's first part, unless it was imported. The others differ only in their trajectories."""
     creator: Any = ensemble.creator
-    if isinstance(creator, orm.CalcJobNode):
+    if creator is None or isinstance(creator, orm.CalcJobNode):
         return creator
-    return job_that_ran(in_order(creator.base.links.get_incoming(EnsembleData).nested())[0])
+    parts = in_order(creator.base.links.get_incoming(EnsembleData).nested())
+    return job_that_ran(parts[0]) if parts else None

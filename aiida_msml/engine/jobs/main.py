@@ -26,6 +26,7 @@ TASKS = {
     "learning_curve": "training_tasks:run_learning_curve",
     "ensemble": "dynamics_tasks:run_dynamics",
     "direct_dynamics": "dynamics_tasks:run_direct_dynamics",
+    "kinetics": "kinetics_task:run_kinetics",
     "broaden": "dynamics_tasks:run_broaden",
 }
 
