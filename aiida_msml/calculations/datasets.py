@@ -1,7 +1,9 @@
 """Calcfunctions that bring in, join and compare data."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from aiida import orm
 from aiida.engine import calcfunction
@@ -9,13 +11,27 @@ from aiida.engine import calcfunction
 from aiida_msml.calculations.inputs import in_order, numbered
 from aiida_msml.data_types import DatasetData, ModelData
 from aiida_msml.engine.analysis.accuracy import errors, match
-from aiida_msml.engine.formats.files import convert_model, read_frames
+from aiida_msml.engine.formats.files import convert_model, read_checked
+
+
+def source_node(path: Path, files: Sequence[Path] = ()) -> orm.SinglefileData | orm.FolderData:
+    """A file, or these files of a folder, under the folder's name."""
+    if not path.is_dir():
+        return orm.SinglefileData(path.absolute())
+    folder, name = orm.FolderData(), Path(path.resolve().name)
+    for file in files:
+        folder.base.repository.put_object_from_file(str(file.absolute()), str(name / file.relative_to(path)))
+    return folder
 
 
 @calcfunction
-def import_dataset(source: orm.SinglefileData, defaults: orm.Dict) -> DatasetData:
-    with source.as_path() as path:
-        return DatasetData.from_frames(read_frames(path, defaults.get_dict()))
+def import_dataset(source: orm.SinglefileData | orm.FolderData, defaults: orm.Dict) -> dict[str, Any]:
+    """The dataset as `result`, the report of its `checks`, and any frames that those set aside as `suspect`."""
+    [name] = source.base.repository.list_object_names()
+    with source.base.repository.as_path() as folder:
+        checked = read_checked(folder / name, defaults.get_dict())
+    outputs = {"result": DatasetData.from_frames(checked.dataset), "checks": orm.Dict(checked.report)}
+    return {**outputs, "suspect": DatasetData.from_frames(checked.suspect)} if checked.suspect else outputs
 
 
 @calcfunction

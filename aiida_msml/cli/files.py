@@ -1,7 +1,6 @@
 """The commands that turn files into nodes, and nodes into files."""
 
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,6 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import INPUT_FILE, OUTPUT_FILE, Result, check_writable, command
-from aiida_msml.engine.errors import InputError
 
 
 @click.group("import")
@@ -17,40 +15,37 @@ def import_() -> None:
     """Store files as nodes, with the files themselves as their provenance."""
 
 
-def _import_datasets(paths: Sequence[Path], defaults: dict[str, Any]) -> Any:
-    from aiida import orm
-
-    from aiida_msml.calculations.datasets import import_dataset, joined
-    from aiida_msml.engine.formats.files import read_frames
-
-    for path in paths:  # a bad file is refused before anything is stored
-        read_frames(path, defaults)
-    return joined(*(import_dataset(orm.SinglefileData(path.resolve()), orm.Dict(defaults)) for path in paths))
-
-
-def load_dataset(name: str, **defaults: Any) -> Any:
-    """The dataset of that name, or the file of that name imported as one."""
-    from aiida_msml.data_types import DatasetData
-    from aiida_msml.workchains.lookup import find_data
-
-    if Path(name).is_file():
-        return _import_datasets([Path(name)], defaults)
-    dataset = find_data(name, DatasetData, "file or node")
-    if any(value is not None for value in defaults.values()):
-        raise InputError("A stored dataset has its own charge and multiplicity: leave those options out.")
-    return dataset
+length_option = click.option("--length-unit", help="angstrom or bohr, if positions are not in the format's unit.")
 
 
 @command("dataset")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=INPUT_FILE)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @common.electron_options
 @click.option("--level", help="The level of theory, if the file does not state it.")
+@length_option
+@click.option("--energy-unit", help="Likewise: eV, Hartree, kcal/mol or kJ/mol.")
+@click.option("--force-unit", help="Likewise, such as Hartree/Bohr.")
+@click.option("--flip-forces", is_flag=True, default=None, help="The file has gradients for forces, or the reverse.")
+@click.option("--singlets", type=int, help="How many states of a PyRAI2MD file are singlets, before its triplets.")
+@click.option("--keep-suspect", is_flag=True, default=None, help="Keep what the checks would set aside or refuse.")
 @common.label_option
-def import_dataset_command(paths: tuple[Path, ...], label: str | None, **defaults: Any) -> Result:
-    """Import extended XYZ (eV and Angstrom) or exported HDF5 as one dataset."""
-    from aiida_msml.cli.describe import describe_data
+def import_dataset_command(paths: tuple[Path, ...], label: str | None, **options: Any) -> Result:
+    """Check files and import them as one dataset. Frames that look wrong are named, and kept apart.
 
-    return describe_data(_import_datasets(paths, defaults), label)
+    \b
+    extended XYZ, X-MACE XYZ     Angstrom, eV, eV/Angstrom
+    MLatom JSON                  Angstrom, Hartree, Hartree/Angstrom
+    PyRAI2MD JSON                Angstrom, Hartree, Hartree/Bohr
+    SchNarc or SPaiNN database   Bohr, Hartree, Hartree/Bohr, unless it states others
+    our HDF5, folders of trajectories, and geometries that ASE reads
+    """
+    from aiida_msml.calculations.datasets import joined
+    from aiida_msml.cli.describe import describe_data
+    from aiida_msml.cli.given_files import GivenFiles
+
+    files = GivenFiles()
+    checked = [files.dataset(path, **options) for path in paths]
+    return {**describe_data(joined(*map(files.store, checked)), label), **files.findings()}
 
 
 @command("model")

@@ -9,6 +9,7 @@ from aiida.engine.processes import control
 
 from aiida_msml.cli.common import Result
 from aiida_msml.cli.daemon import DAEMON_START_SECONDS, ensure_daemon
+from aiida_msml.cli.given_files import GivenFiles
 from aiida_msml.cli.progress import follow
 from aiida_msml.workchains.base import NOT_CONVERGED
 from aiida_msml.workchains.lookup import ACTIVE, family_of
@@ -16,7 +17,11 @@ from aiida_msml.workchains.resources import runs_here
 
 
 def launch(
-    builder: ProcessBuilder, detach: bool, describe: Callable[[Any], Result], label: str | None = None
+    builder: ProcessBuilder,
+    detach: bool,
+    describe: Callable[[Any], Result],
+    label: str | None = None,
+    files: GivenFiles | None = None,
 ) -> Result:
     """Submit, wait unless `detach`, and give what `describe` makes of the finished process."""
     process_class: Any = builder.process_class
@@ -25,7 +30,9 @@ def launch(
     _check_requests(builder)
     if label:
         builder["metadata"]["label"] = label
-    return await_result(submit(builder), detach, describe)
+    files = files or GivenFiles()
+    files.store_in(builder)
+    return {**await_result(submit(builder), detach, describe), **files.findings()}
 
 
 def wake(process: orm.ProcessNode) -> None:

@@ -6,7 +6,6 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import Result, command
-from aiida_msml.cli.files import load_dataset
 
 
 @command()
@@ -25,6 +24,7 @@ def search(
     training.steps=5000. --jobs trials run at once.
     """
     from aiida_msml.cli.describe import describe_data
+    from aiida_msml.cli.given_files import GivenFiles
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
     from aiida_msml.engine.settings.base import merge
@@ -33,14 +33,14 @@ def search(
     from aiida_msml.workchains.search import SearchWorkChain
 
     recipe = {"training": load_protocol(protocol or DEFAULT_PROTOCOL).get("training", {})}
-    builder = SearchWorkChain.get_builder()
+    builder, files = SearchWorkChain.get_builder(), GivenFiles()
     builder["settings"] = SearchSettings.parse(merge(recipe, parse_assignments(assignments)))
-    builder.update(training=common.stage_inputs(resources), dataset=load_dataset(dataset))
+    builder.update(training=common.stage_inputs(resources), dataset=files.dataset(dataset))
 
     def finish(process: Any) -> Result:
         return {**describe_data(process.outputs.model), **process.outputs.ranking.get_dict()}
 
-    return launch(builder, detach, finish, label)
+    return launch(builder, detach, finish, label, files)
 
 
 COMMANDS: tuple[click.Command, ...] = (search,)

@@ -8,7 +8,6 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import OUTPUT_FILE, Result, command
-from aiida_msml.cli.files import load_dataset
 
 SHOWN = ("gap", "rounded", "end", "saddle_frequencies", "failed")
 
@@ -30,8 +29,8 @@ structure_argument = click.argument("structure")
 def path() -> None:
     """Crossing points, minima, minimum-energy paths and scans.
 
-    A STRUCTURE is an XYZ file or a dataset. They run on --model, or on a reference method such as
-    `--set reference.basis=6-31G*`.
+    A STRUCTURE is a dataset or a file, in any format that ASE reads. They run on --model, or on a reference
+    method such as `--set reference.basis=6-31G*`.
     """
 
 
@@ -51,6 +50,7 @@ def _explore(
     **resources: Any,
 ) -> Result:
     from aiida_msml.cli.describe import describe_data
+    from aiida_msml.cli.given_files import GivenFiles
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
     from aiida_msml.data_types import ModelData
@@ -59,16 +59,16 @@ def _explore(
     from aiida_msml.workchains.paths import PathWorkChain
 
     given = {name: value for name, value in {**settings, "state": state, "frame": frame}.items() if value is not None}
-    stage = common.stage_inputs(resources)
+    stage, files = common.stage_inputs(resources), GivenFiles()
     builder = PathWorkChain.get_builder_from_protocol(
         stage["code"],
-        [load_dataset(name, charge=charge, multiplicity=multiplicity) for name in structures],
+        [files.dataset(name, charge=charge, multiplicity=multiplicity) for name in structures],
         merge(parse_assignments(assignments), given),
         find_data(model, ModelData) if model else None,
     )
     builder["labelling"] = stage
     if guides:
-        builder["guides"] = load_dataset(guides)
+        builder["guides"] = files.dataset(guides)
 
     def finish(process: Any) -> Result:
         dataset, summary = process.outputs.dataset, process.outputs.summary.get_dict()
@@ -79,7 +79,7 @@ def _explore(
             result["failed_frames"] = process.outputs.failed.uuid
         return {**result, "error": summary["problem"]} if summary["problem"] else result
 
-    return launch(builder, detach, finish, label)
+    return launch(builder, detach, finish, label, files)
 
 
 @command()

@@ -59,13 +59,14 @@ def lineage(node: str, frame: int | None, geometry: Path | None) -> Result:
     or a model for its training set.
     """
     from aiida_msml import queries
+    from aiida_msml.engine.formats.files import read_geometry
     from aiida_msml.workchains.lookup import find_node
 
     if frame is None and geometry is None:
         return queries.lineage(find_node(node))
     if frame is not None and geometry is not None:
         raise InputError("`--frame` and `--geometry` each name a frame: give one of them.")
-    return queries.frame_origin(_dataset_of(node), _one_geometry(geometry) if geometry else frame or 0)
+    return queries.frame_origin(_dataset_of(node), read_geometry(geometry) if geometry else frame or 0)
 
 
 def _dataset_of(name: str) -> Any:
@@ -76,15 +77,6 @@ def _dataset_of(name: str) -> Any:
     node = find_node(name)
     trained_on = training_set(node) if isinstance(node, ModelData) else None
     return trained_on or find_data(name, DatasetData)
-
-
-def _one_geometry(path: Path) -> Any:
-    from aiida_msml.engine.formats.extxyz import read_extxyz
-
-    frames, *others = read_extxyz(path)
-    if others or len(frames) > 1:
-        raise InputError(f"{path.name} holds several geometries: give a file with one.")
-    return frames
 
 
 COMMANDS = (list_, lineage)

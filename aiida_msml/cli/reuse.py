@@ -1,6 +1,5 @@
 """The commands that merge datasets and rebuild models."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -34,22 +33,15 @@ def merge(datasets: tuple[str, ...], renamed: tuple[tuple[str, str], ...], label
     """Make one training set of datasets, studies or files, and of the labels that a query finds."""
     from aiida_msml import merging
     from aiida_msml.cli.describe import describe_data
-    from aiida_msml.cli.files import load_dataset
-    from aiida_msml.data_types import DatasetData
-    from aiida_msml.engine.formats.files import read_frames
+    from aiida_msml.cli.given_files import GivenFiles
 
     options = {name: value for name, value in given.items() if value is not None}
     # A file is imported only once the merge is known to succeed, or later queries would find a refused one.
-    nodes = [
-        DatasetData.from_frames(read_frames(Path(name), {})) if Path(name).is_file() else load_dataset(name)
-        for name in datasets
-    ]
-    names = {node.uuid: name for node, name in zip(nodes, datasets, strict=True)}
-    merged = merging.merge(
-        nodes, store=lambda node: load_dataset(names[node.uuid]), rename_levels=dict(renamed), **options
-    )
+    files = GivenFiles()
+    merged = merging.merge(map(files.dataset, datasets), store=files.store, rename_levels=dict(renamed), **options)
     report = {key: value for key, value in merged.report.items() if key != "frames"}
-    return {**describe_data(merged.dataset, label), "sources": [node.pk for node in merged.sources], **report}
+    sources = [node.pk for node in merged.sources]
+    return {**describe_data(merged.dataset, label), "sources": sources, **files.findings(), **report}
 
 
 @command()

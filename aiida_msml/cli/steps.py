@@ -7,7 +7,6 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import INPUT_FILE, Result, command
-from aiida_msml.cli.files import load_dataset
 
 
 @command()
@@ -30,6 +29,7 @@ def label(
 ) -> Result:
     """Label a dataset or XYZ file. --set takes the settings under `reference`, such as basis=6-31G*."""
     from aiida_msml.cli.describe import describe_data, describe_labels
+    from aiida_msml.cli.given_files import GivenFiles
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
     from aiida_msml.engine.settings.jobs import LabelSettings
@@ -39,16 +39,17 @@ def label(
     reference, inputs = resolve_reference(LabelSettings.parse({"reference": parse_assignments(assignments)}).reference)
     builder = LabelWorkChain.get_builder()
     builder.update(inputs, settings=LabelSettings(reference=reference), labelling=common.stage_inputs(resources))
-    builder["geometries"] = dataset = load_dataset(geometries, charge=charge, multiplicity=multiplicity)
+    files = GivenFiles()
+    builder["geometries"] = dataset = files.dataset(geometries, charge=charge, multiplicity=multiplicity)
     for frames in dataset.frames():
         reference.check_thoroughly(frames.molecule)
     if guides:
-        builder["guides"] = load_dataset(guides)
+        builder["guides"] = files.dataset(guides)
 
     def finish(process: Any) -> Result:
         return {**describe_data(process.outputs.dataset), **describe_labels(process)}
 
-    return launch(builder, detach, finish, label)
+    return launch(builder, detach, finish, label, files)
 
 
 @command()
@@ -70,6 +71,7 @@ def train(
 ) -> Result:
     """Train a model. --set takes the settings under `training`, such as steps=5000."""
     from aiida_msml.cli.describe import describe_data
+    from aiida_msml.cli.given_files import GivenFiles
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
     from aiida_msml.data_types import ModelData
@@ -94,11 +96,12 @@ def train(
         }
 
     stage, inputs = common.stage_inputs(resources), {} if model is None else {"start": model}
-    inputs.update(dataset=load_dataset(dataset))
+    files = GivenFiles()
+    inputs.update(dataset=files.dataset(dataset))
     builder = TrainRestart.get_builder()
     builder["job"].update(inputs, code=stage["code"], settings=settings, metadata={"options": stage["options"]})
     builder["clean_workdir"] = stage.get("clean", False)
-    return launch(builder, detach, finish, label)
+    return launch(builder, detach, finish, label, files)
 
 
 @command()
@@ -109,14 +112,15 @@ def train(
 def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result:
     """A model's errors on a labelled dataset: in eV, and eV/Angstrom per force component."""
     from aiida_msml.cli.describe import describe_errors
+    from aiida_msml.cli.given_files import GivenFiles
     from aiida_msml.cli.launch import launch
     from aiida_msml.data_types import ModelData
     from aiida_msml.workchains import EvaluateWorkChain
     from aiida_msml.workchains.lookup import find_data
 
-    builder = EvaluateWorkChain.get_builder()
+    builder, files = EvaluateWorkChain.get_builder(), GivenFiles()
     builder["dynamics"] = common.stage_inputs(resources)
-    builder.update(model=find_data(model, ModelData), dataset=load_dataset(dataset), settings={})
+    builder.update(model=find_data(model, ModelData), dataset=files.dataset(dataset), settings={})
 
     def finish(process: Any) -> Result:
         errors = process.outputs.errors
@@ -126,7 +130,7 @@ def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result
             **describe_errors(errors),
         }
 
-    return launch(builder, detach, finish)
+    return launch(builder, detach, finish, files=files)
 
 
 @command()

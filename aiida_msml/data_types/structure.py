@@ -10,7 +10,7 @@ from ase.data import atomic_numbers
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.extxyz import read_extxyz
+from aiida_msml.engine.formats.files import read_geometry
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.molecule import Molecule
 
@@ -34,9 +34,7 @@ def structure_frame(structure: StructureData, charge: int, multiplicity: int) ->
 
 
 def read_start(path: Path, masses: Mapping[int, float] | None = None) -> Frames:
-    frames, *others = read_extxyz(path)
-    if others or len(frames) > 1:
-        raise InputError(f"{path.name} holds several geometries: give each starting structure its own file.")
+    frames = read_geometry(path)
     molecule = frames.molecule
     molecule.check_start(frames.positions[0], path.name)
     if masses:
@@ -55,7 +53,7 @@ def stated_electrons(molecule: Molecule) -> dict[str, int]:
 
 
 def read_structure(path: Path | str, masses: Mapping[int, float] | None = None) -> StructureData:
-    """Read an XYZ file of one geometry. `masses` (amu, by atom index) sets isotopes.
+    """Read one geometry from XYZ, or any format that ASE reads. `masses` (amu, by atom index) sets isotopes.
 
     A charge or multiplicity on the comment line is kept in the attributes `charge` and `multiplicity`, where
     builders find it.

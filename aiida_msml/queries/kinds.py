@@ -12,8 +12,8 @@ from aiida_msml.workchains.steps import LABELS
 
 LABELLED = {"attributes.states": {">": 0}}
 REFERENCE_STEPS = (LABELS, "minimum")
-# These are part of a process's `dataset`, or serve only to judge its `model`.
-SIDE_OUTPUTS = ("minima", "failed", "predictions", "candidates", "auxiliary_model", "committee", "trust")
+# These are part of a process's `dataset` or were left out of it, or serve only to judge its `model`.
+SIDE_OUTPUTS = ("minima", "failed", "predictions", "candidates", "auxiliary_model", "committee", "trust", "suspect")
 
 
 def predictions() -> set[int]:
@@ -33,10 +33,11 @@ def predictions() -> set[int]:
 
 
 def contents(datasets: Iterable[int]) -> dict[int, str]:
-    """What each dataset holds: `labels`, `predictions`, `failed frames`, or `geometries` without labels."""
+    """What each dataset holds: `labels`, `predictions`, `failed frames`, `suspect frames` or `geometries`."""
     states = graph.columns(datasets, "attributes.states")
     holds = {pk: "labels" if count else "geometries" for pk, [count] in states.items()}
     holds.update((row[0], "failed frames") for row in graph.incoming(states, orm.ProcessNode, "failed"))
+    holds.update((row[0], "suspect frames") for row in graph.incoming(states, orm.ProcessNode, "suspect"))
     holds.update(dict.fromkeys(predictions() & states.keys(), "predictions"))
     return holds
 

@@ -12,13 +12,14 @@ from aiida_msml.queries.criteria import Criteria
 def find_datasets(
     formula: str | None = None, level: str | None = None, states: int | None = None, *, intermediate: bool = False
 ) -> list[DatasetData]:
-    """Datasets of reference labels, oldest first: never predictions, nor geometries without labels.
+    """Datasets of reference labels, oldest first: never predictions, suspect frames or bare geometries.
 
     `level` is a level of theory or whole words of one, in any case. With `intermediate`, also every batch and
     training set that a study made on its way.
     """
     found = matching(DatasetData, Criteria(formula, level, states), intermediate)
-    return graph.load_all({pk for pk, attributes in found.items() if attributes["states"]} - kinds.predictions())
+    labelled = {pk for pk, attributes in found.items() if attributes["states"]} - kinds.predictions()
+    return graph.load_all(labelled - {row[0] for row in graph.incoming(labelled, orm.ProcessNode, "suspect")})
 
 
 def find_models(

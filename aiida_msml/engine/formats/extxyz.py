@@ -9,22 +9,25 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-from ase.data import atomic_masses_common, atomic_numbers, chemical_symbols
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.formats import x_mace
+from aiida_msml.engine.formats.file_units import Units, unit_words
+from aiida_msml.engine.formats.reading import Reading, blaming, check_size
+from aiida_msml.engine.formats.text import open_text, read_element, read_numbers
 from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
 from aiida_msml.engine.records.molecule import MAX_ATOMS, MAX_STATES, Molecule
+from aiida_msml.engine.settings.importing import DatasetOptions, FileOptions
 
 MAX_BYTES = 4 * 2**30
 KEY_VALUE = re.compile(r"""\b(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|'[^']*'|\[[^\]]*\]|[^\s,;]+)""")
-OUR_UNITS = {"ev", "a", "ang", "angstrom", "angstroms", "å", "fs", "amu"}
-HYDROGEN_ISOTOPES = {"D": 2.01410178, "T": 3.01604928}
+STATED = ("charge", "multiplicity", "level")
 ORIGIN_NUMBERS = ("iteration", "trajectory", "step")
 
 
 @dataclass
-class _Entry:
+class Entry:
     """The text of one frame."""
 
     line: int
@@ -34,20 +37,52 @@ class _Entry:
 
 def read_extxyz(path: Path, defaults: Mapping[str, Any] | None = None) -> list[Frames]:
     """`defaults` gives `charge`, `multiplicity` or `level`; a frame that says otherwise is refused."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path.name} is over {MAX_BYTES >> 30} GiB: split it.")
-    stated = {key: str(value) for key, value in (defaults or {}).items() if value is not None}
-    try:
-        with path.open(encoding="utf-8-sig") as text:
-            dataset = join_frames(_frame(entry, stated, path.name) for entry in _entries(text, path.name))
-    except UnicodeDecodeError:
-        raise InputError(f"{path.name} is not UTF-8 text: save it as a UTF-8 XYZ file.") from None
-    if not dataset:
+    return join_frames(read_xyz(path, DatasetOptions.parse(defaults or {})).blocks)
+
+
+def read_xyz(path: Path, options: DatasetOptions) -> Reading:
+    """Ours or X-MACE's."""
+    units, name = Units().chosen(options), "extended XYZ"
+    blocks, places, notes = [], [], {}
+    for entry in read_entries(path):
+        blocks.append(read_frame(entry, options, units, path.name))
+        places.append(f"line {entry.line}")
+        if x_mace.has_labels(entry.info):
+            name = "X-MACE XYZ"
+            notes.update(dict.fromkeys(x_mace.notes(entry.info, units)))
+    return Reading(blocks, name, units, places, list(notes))
+
+
+def read_entries(path: Path) -> Iterator[Entry]:
+    check_size(path, MAX_BYTES)
+    entry = None
+    with open_text(path) as text:
+        for entry in _entries(text, path.name):
+            yield entry
+    if entry is None:
         raise InputError(f"{path.name} has no geometry: an XYZ frame starts with its number of atoms.")
-    return dataset
 
 
-def _entries(text: TextIO, name: str) -> Iterator[_Entry]:
+def read_frame(entry: Entry, options: FileOptions, units: Units, name: str) -> Frames:
+    where = f"the frame at line {entry.line} of {name}"
+    stated = {key: str(value) for key in STATED if (value := getattr(options, key, None)) is not None}
+    with blaming(where):
+        frame = _interpret(entry, stated, units)
+        if x_mace.has_labels(entry.info):
+            # Overlapping atoms are left to the checks, which set such frames of other programs aside.
+            return units.convert(x_mace.labelled(frame, entry.info, number_columns(entry, "ref_forces"), units))
+    frame = units.convert(frame)
+    frame.molecule.check_overlap(frame.positions[0], where)
+    return frame
+
+
+def number_columns(entry: Entry, name: str) -> Floats | None:
+    """(atoms, width), if `Properties` names such columns."""
+    rows = _columns(entry).get(name)
+    return None if rows is None else np.array([read_numbers(row) for row in rows])
+
+
+def _entries(text: TextIO, name: str) -> Iterator[Entry]:
     lines = enumerate(text, 1)
     filled = ((number, line) for number, line in lines if line.strip())
     started = False
@@ -72,7 +107,7 @@ def _entries(text: TextIO, name: str) -> Iterator[_Entry]:
                 f"The frame at line {number} of {name} has {len(rows)} of its {count} atoms: "
                 "complete it or correct the count."
             )
-        yield _Entry(number, {key.lower(): _unquote(value) for key, value in KEY_VALUE.findall(comment)}, rows)
+        yield Entry(number, {key.lower(): _unquote(value) for key, value in KEY_VALUE.findall(comment)}, rows)
 
 
 def _unquote(value: str) -> str:
@@ -81,56 +116,22 @@ def _unquote(value: str) -> str:
 
 def _is_atom(words: list[str]) -> bool:
     try:
-        _element(words[0])
-        return len(_numbers(words[1:])) >= 3
+        read_element(words[0])
+        return len(read_numbers(words[1:])) >= 3
     except (ValueError, IndexError):
         return False
 
 
-def _element(word: str) -> tuple[int, float]:
-    """Atomic number and mass from `C`, `c`, `C12` (a numbered atom), `6` or `D`."""
-    symbol = chemical_symbols[int(word)] if word.isdecimal() and int(word) < 119 else word
-    symbol = symbol.rstrip("0123456789_").capitalize()
-    if symbol in HYDROGEN_ISOTOPES:
-        return 1, HYDROGEN_ISOTOPES[symbol]
-    if not atomic_numbers.get(symbol):
-        raise ValueError(f"{word[:20]!r} is not an element")
-    return atomic_numbers[symbol], atomic_masses_common[atomic_numbers[symbol]]
-
-
-def _numbers(words: list[str]) -> list[float]:
-    try:
-        return [float(word) for word in words]
-    except ValueError:
-        return [_fortran_number(word) for word in words]
-
-
-def _fortran_number(word: str) -> float:
-    try:
-        return float(word.lower().replace("d", "e"))
-    except ValueError:
-        raise ValueError(f"{word[:20]!r} is not a number with a decimal point") from None
-
-
-def _frame(entry: _Entry, stated: Mapping[str, str], name: str) -> Frames:
-    try:
-        frame = _interpret(entry, stated)
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"Correct the frame at line {entry.line} of {name}: {error}.") from None
-    frame.molecule.check_overlap(frame.positions[0], f"the frame at line {entry.line} of {name}")
-    return frame
-
-
-def _interpret(entry: _Entry, stated: Mapping[str, str]) -> Frames:
+def _interpret(entry: Entry, stated: Mapping[str, str], units: Units) -> Frames:
     info = entry.info
-    _check_conventions(info)
+    _check_conventions(info, units)
     for key, value in stated.items():
         if info.setdefault(key, value).removeprefix("+") != value:
             raise ValueError(f"it has {key}={info[key]}, but you asked for {value}")
     columns = _columns(entry)
-    numbers, masses = zip(*(_element(row[0]) for row in columns["species"]), strict=True)
+    numbers, masses = zip(*(read_element(row[0]) for row in columns["species"]), strict=True)
     if "masses" in columns:
-        masses = tuple(_numbers([row[0] for row in columns["masses"]]))
+        masses = tuple(read_numbers([row[0] for row in columns["masses"]]))
         if not all(0 < mass < 1000 for mass in masses):
             raise ValueError("masses must be positive, in amu")
     molecule = Molecule(numbers, _whole(info, "charge", 0), _whole(info, "multiplicity", 1), masses)
@@ -140,9 +141,9 @@ def _interpret(entry: _Entry, stated: Mapping[str, str]) -> Frames:
             return np.full((len(numbers), 3), np.nan)
         if len(columns[column][0]) != 3:
             raise ValueError(f"`{column}` needs three columns")
-        return np.array([_numbers(row) for row in columns[column]])
+        return np.array([read_numbers(row) for row in columns[column]])
 
-    energies = _listed(info.get("energies", info.get("energy", "")))
+    energies = _listed("" if x_mace.has_labels(info) else info.get("energies", info.get("energy", "")))
     states = len(energies)
     if states > MAX_STATES:
         raise ValueError(f"it has {states} energies, over the limit of {MAX_STATES}")
@@ -173,7 +174,7 @@ def _interpret(entry: _Entry, stated: Mapping[str, str]) -> Frames:
 
 
 def _listed(value: str) -> Floats:
-    return np.array(_numbers(value.replace(", ", " ").split()))
+    return np.array(read_numbers(value.replace(", ", " ").split()))
 
 
 def _oscillator_strengths(info: Mapping[str, str], states: int) -> Floats | None:
@@ -191,22 +192,27 @@ def _oscillator_strengths(info: Mapping[str, str], states: int) -> Floats | None
     return np.concatenate([given, np.full(pairs - len(given), np.nan)])[None]
 
 
-def _check_conventions(info: Mapping[str, str]) -> None:
+def _check_conventions(info: Mapping[str, str], units: Units) -> None:
     for key, value in info.items():
-        if re.search(r"(^|_)units?($|_)", key) and not set(re.findall(r"\w+", value.lower())) <= OUR_UNITS:
-            raise ValueError(f"it says {key}={value}, but the file must be in eV and Angstrom")
+        if re.search(r"(^|_)units?($|_)", key):
+            expected = unit_words("/".join([*vars(units).values(), "fs", "amu"]))
+            if not set(unit_words("/".join(re.findall(r"\w+", value)))) <= {"", *expected}:
+                raise ValueError(
+                    f"it says {key}={value}, but must be in {units.energy} and {units.length}, unless "
+                    "`msml import dataset` is given the file's `--energy-unit`, `--length-unit` and `--force-unit`"
+                )
     if "t" in info.get("pbc", "T" if "lattice" in info else "F").lower():
         raise ValueError('it is periodic, but only isolated molecules (pbc="F F F") are supported')
 
 
 def _whole(info: Mapping[str, str], key: str, default: int) -> int:
-    [value] = _numbers([info.get(key, str(default))])
+    [value] = read_numbers([info.get(key, str(default))])
     if not value.is_integer():
         raise ValueError(f"{key}={info[key]} is not a whole number")
     return int(value)
 
 
-def _columns(entry: _Entry) -> dict[str, list[list[str]]]:
+def _columns(entry: Entry) -> dict[str, list[list[str]]]:
     """The atom lines, cut into the columns that `Properties` names."""
     declared = entry.info.get("properties")
     fields = (declared or "species:S:1:pos:R:3").lower().split(":")

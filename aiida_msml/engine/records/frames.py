@@ -68,6 +68,11 @@ class Frames:
     def arrays(self) -> dict[str, Any]:
         return {name: values for name in PER_FRAME if (values := getattr(self, name)) is not None}
 
+    def kind(self) -> tuple[Any, ...]:
+        """Equal for blocks that differ in nothing but their frames."""
+        shapes = tuple((name, values.shape[1:]) for name, values in self.arrays().items())
+        return self.molecule, self.level, self.single_reference, shapes
+
     def failure_reasons(self) -> list[str]:
         """Why each frame failed, without the details that follow the colon."""
         return [] if self.failures is None else [text.decode().partition(":")[0] for text in self.failures]
@@ -84,8 +89,7 @@ def join_frames(dataset: Iterable[Frames]) -> list[Frames]:
     alike: dict[tuple[Any, ...], list[Frames]] = {}
     for block in dataset:
         if len(block):
-            shapes = tuple((name, values.shape[1:]) for name, values in block.arrays().items())
-            alike.setdefault((block.molecule, block.level, block.single_reference, shapes), []).append(block)
+            alike.setdefault(block.kind(), []).append(block)
     return [_concatenate(blocks) for blocks in alike.values()]
 
 

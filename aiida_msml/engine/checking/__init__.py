@@ -1,0 +1,1 @@
+"""Checks of imported data, which name the frames that look wrong."""
