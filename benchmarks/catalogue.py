@@ -13,6 +13,7 @@ from benchmarks import (
     scaling,
     scattering,
     training,
+    trajectories,
 )
 
 BENCHMARKS = {
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "labelling-methaniminium": labelling.labelling_methaniminium,
     "labelling-fulvene": labelling.labelling_fulvene,
     "labelling-extras": extras.labelling_extras,
+    "trajectory-import": trajectories.trajectory_import,
     "model-speed": models.model_speed,
     "step-times": photodynamics.step_times,
     "cores-labelling": scaling.cores_labelling,

@@ -16,7 +16,7 @@ from aiida_msml.data_types.base import RecordData
 from aiida_msml.engine.analysis.populations import populations_by_isomer
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.extxyz import write_extxyz, write_frame
-from aiida_msml.engine.formats.trajectories import write_trajectories
+from aiida_msml.engine.formats.trajectories import write_hops, write_trajectories
 from aiida_msml.engine.records.ensemble import write_ensemble
 from aiida_msml.engine.records.frames import write_dataset
 from aiida_msml.workchains.lookup import describe_kind, outputs_of, results_of
@@ -36,6 +36,11 @@ def _copy(node: RecordData | orm.SinglefileData, path: Path) -> None:
 def _trajectories(node: EnsembleData, path: Path) -> None:
     with node.open() as ensemble:
         write_trajectories(path, ensemble)
+
+
+def _hops(node: EnsembleData, path: Path) -> None:
+    with node.open() as ensemble:
+        write_hops(path, ensemble)
 
 
 def _ensemble(node: EnsembleData, path: Path) -> None:
@@ -59,7 +64,9 @@ def _minimum(node: NormalModesData, path: Path) -> None:
         write_frame(file, modes.molecule, {"pos": modes.positions}, {"frequencies": modes.frequencies})
 
 
-def _writers(node: orm.Node) -> dict[str, Writer]:
+def _writers(node: orm.Node, hops: bool) -> dict[str, Writer]:
+    if hops:
+        return {".xyz": _hops} if isinstance(node, EnsembleData) else {}
     if isinstance(node, DatasetData):
         return {
             ".xyz": lambda data, path: write_extxyz(path, data.frames()),
@@ -81,7 +88,7 @@ def _format_of(path: Path) -> str:
     return {".extxyz": ".xyz", ".hdf5": ".h5"}.get(suffix, suffix)
 
 
-def export_node(node: orm.Node, path: Path) -> orm.Node:
+def export_node(node: orm.Node, path: Path, hops: bool = False) -> orm.Node:
     """Write the node or, for a process, one of its outputs, and return the node that was written."""
     choices = [node]
     if isinstance(node, orm.ProcessNode):
@@ -93,7 +100,7 @@ def export_node(node: orm.Node, path: Path) -> orm.Node:
             orbitals = outputs_of(link.node).get("orbitals")  # type: ignore[arg-type]
             choices += [orbitals] if isinstance(orbitals, orm.SinglefileData) else []
     for choice in choices:
-        if write := _writers(choice).get(_format_of(path)):
+        if write := _writers(choice, hops).get(_format_of(path)):
             # An interrupted export must not leave a shorter file that looks whole.
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
                 write(choice, partial := Path(scratch) / path.name)
@@ -101,6 +108,7 @@ def export_node(node: orm.Node, path: Path) -> orm.Node:
             return choice
     if isinstance(node, orm.ProcessNode) and not node.is_terminated:
         raise InputError(f"Process {node.pk} is still running, and has nothing for {path.name} yet: try again later.")
-    formats = sorted({suffix for choice in choices for suffix in _writers(choice)})
-    advice = f"use one of {', '.join(formats)}" if formats else "name a dataset, model, ensemble or finished study"
+    formats = sorted({suffix for choice in choices for suffix in _writers(choice, hops)})
+    kinds = "an ensemble or finished study for `--hops`" if hops else "a dataset, model, ensemble or finished study"
+    advice = f"use one of {', '.join(formats)}" if formats else f"name {kinds}"
     raise InputError(f"Node {node.pk} ({describe_kind(node)}) cannot be written as {path.name}: {advice}.")

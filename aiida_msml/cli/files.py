@@ -74,8 +74,9 @@ import_.add_command(import_model_command)
 @command()
 @click.argument("node")
 @click.argument("file", type=OUTPUT_FILE)
+@click.option("--hops", is_flag=True, help="Of an ensemble, only the geometries of its hops (.xyz).")
 @common.force_option
-def export(node: str, file: Path, force: bool) -> Result:
+def export(node: str, file: Path, hops: bool, force: bool) -> Result:
     """Write a node to FILE, whose suffix picks the format.
 
     \b
@@ -88,7 +89,7 @@ def export(node: str, file: Path, force: bool) -> Result:
     from aiida_msml.workchains.lookup import find_node
 
     check_writable(file, force)
-    return {"uuid": export_node(find_node(node), file).uuid, "file": str(file.resolve())}
+    return {"uuid": export_node(find_node(node), file, hops).uuid, "file": str(file.resolve())}
 
 
 COMMANDS = (import_, export)

@@ -57,7 +57,7 @@ def read_entries(path: Path) -> Iterator[Entry]:
     check_size(path, MAX_BYTES)
     entry = None
     with open_text(path) as text:
-        for entry in _entries(text, path.name):
+        for entry in split_entries(text, path.name):
             yield entry
     if entry is None:
         raise InputError(f"{path.name} has no geometry: an XYZ frame starts with its number of atoms.")
@@ -82,7 +82,7 @@ def number_columns(entry: Entry, name: str) -> Floats | None:
     return None if rows is None else np.array([read_numbers(row) for row in rows])
 
 
-def _entries(text: TextIO, name: str) -> Iterator[Entry]:
+def split_entries(text: Iterable[str], name: str) -> Iterator[Entry]:
     lines = enumerate(text, 1)
     filled = ((number, line) for number, line in lines if line.strip())
     started = False

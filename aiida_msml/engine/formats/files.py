@@ -15,6 +15,7 @@ from aiida_msml.engine.formats.ase_database import is_database, read_database
 from aiida_msml.engine.formats.extxyz import read_xyz
 from aiida_msml.engine.formats.json_datasets import is_json, read_json
 from aiida_msml.engine.formats.reading import Reading, blaming
+from aiida_msml.engine.formats.runs.labels import holds_trajectories, read_labelled_frames
 from aiida_msml.engine.formats.structures import ase_format, read_with_ase
 from aiida_msml.engine.records.frames import Frames, read_dataset
 from aiida_msml.engine.records.model import read_model
@@ -43,6 +44,7 @@ XYZ = Format(Path.is_file, read_xyz, takes_units=True)
 THROUGH_ASE = Format(lambda path: ase_format(path) is not None, read_with_ase)
 # The first that recognises a path reads it.
 DATASET_FORMATS = (
+    Format(holds_trajectories, read_labelled_frames),
     Format(lambda path: path.is_file() and h5py.is_hdf5(path), _read_hdf5),
     Format(is_database, read_database, takes_units=True),
     Format(is_json, read_json, takes_units=True),

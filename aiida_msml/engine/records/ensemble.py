@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
+from functools import cached_property
 from math import comb
 from typing import Any, NamedTuple
 
@@ -88,6 +89,25 @@ def series_strides(file: h5py.File) -> dict[str, int]:
     return {name: int(file.attrs.get(layout.stride, 1)) if layout.stride else 1 for name, layout in layouts.items()}
 
 
+def add_series(
+    file: h5py.File,
+    name: str,
+    layout: SeriesLayout,
+    trajectories: int,
+    frames: int,
+    rows_per_chunk: int = CHUNK_TRAJECTORIES,
+    compression: str | None = None,
+) -> None:
+    shape, dtype, _, fill = layout
+    rows = min(trajectories, rows_per_chunk)
+    most = max(1, CHUNK_BYTES // (rows * np.dtype(dtype).itemsize * int(np.prod(shape))))
+    # Chunks that divide the length evenly leave no padding on disk.
+    chunks = (rows, -(-frames // -(-frames // most)), *shape)
+    file.create_dataset(
+        name, (trajectories, frames, *shape), dtype, chunks=chunks, fillvalue=fill, compression=compression
+    )
+
+
 @contextmanager
 def create_ensemble(
     target: hdf5.Source,
@@ -106,19 +126,13 @@ def create_ensemble(
         hdf5.write_molecule(file, molecule)
         for name in ("time_step", "stride", "energy_stride", "iteration"):
             file.attrs[name] = getattr(settings, name)
-        for name, (shape, dtype, stride, fill) in series_layout(molecule.n_atoms, n_states).items():
+        for name, layout in series_layout(molecule.n_atoms, n_states).items():
             if not present.get(name, True):
                 continue
-            frames = settings.steps // (getattr(settings, stride) if stride else 1) + 1
-            rows = min(trajectories, CHUNK_TRAJECTORIES)
-            most = max(1, CHUNK_BYTES // (rows * np.dtype(dtype).itemsize * int(np.prod(shape))))
-            # Chunks that divide the length evenly leave no padding on disk.
-            chunks = (rows, -(-frames // -(-frames // most)), *shape)
+            frames = settings.steps // (getattr(settings, layout.stride) if layout.stride else 1) + 1
             # States seldom change, so compressing them saves more than thinning them would, and loses nothing.
             compression = "gzip" if name == "states" and settings.energy_stride > 1 else None
-            file.create_dataset(
-                name, (trajectories, frames, *shape), dtype, chunks=chunks, fillvalue=fill, compression=compression
-            )
+            add_series(file, name, layout, trajectories, frames, compression=compression)
         yield file
 
 
@@ -156,7 +170,8 @@ class Ensemble:
 
     An imported ensemble names its `program`. Its energies, kinetic energies, velocities, oscillator strengths and
     hops' probabilities and gaps are NaN where the program did not write them, and its states need not be in order
-    of energy. States and positions are always there, up to a trajectory's end.
+    of energy. States and positions are always there, up to a trajectory's end; where a program wrote geometries
+    at uneven intervals, `held` marks the frames that only repeat the last one written.
     """
 
     def __init__(self, files: Sequence[h5py.File]) -> None:
@@ -179,6 +194,7 @@ class Ensemble:
         self.kinetic_energies = series("kinetic_energies")
         self.bath_energies, self.oscillator_strengths = optional("bath_energies"), optional("oscillator_strengths")
         self.positions, self.velocities = series("positions"), series("velocities")
+        self.held = optional("held")
         self.endings: NDArray[np.void] = series("endings")[:]
         self.hops: NDArray[np.void] = series("hops")[:]
 
@@ -218,6 +234,27 @@ class Ensemble:
         if certain_only:
             last = np.where(endings["uncertain_step"] < 0, last, endings["uncertain_step"] - 1)
         return np.asarray(last // self.stride + 1)
+
+    @cached_property
+    def _hop_order(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.hops["trajectory"], kind="stable")
+        return order, self.hops["trajectory"][order]
+
+    def hops_of(self, row: int) -> NDArray[np.void]:
+        order, trajectories = self._hop_order
+        number = self.endings["trajectory"][row]
+        return self.hops[order[slice(*np.searchsorted(trajectories, [number, number + 1]))]]
+
+    def geometries(self, row: int) -> dict[int, Floats]:
+        """A trajectory's geometries by their step, in order: those at the stride, at its hops and at its end."""
+        ending, hops = self.endings[row], self.hops_of(row)
+        found = dict(zip(range(0, ending["step"], self.stride), self.positions[row], strict=False))
+        for frame in [] if self.held is None else np.flatnonzero(self.held[row]).tolist():
+            found.pop(frame * self.stride, None)
+        made = hops[~hops["frustrated"]]
+        found.update(zip(made["step"].tolist(), made["positions"], strict=True))
+        found[int(ending["step"])] = ending["positions"]
+        return dict(sorted(found.items()))
 
     def conserved_energies(self, row: int) -> Floats:
         """A trajectory's total energy, with any thermostat's, at each stored energy up to its end."""
