@@ -20,7 +20,7 @@ from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.training import DescriptorSettings, NetworkSettings
 from aiida_msml.engine.training.initial import random_layers
 
-KINDS = ["multi-state", "single-state", "multi-output"]
+KINDS = ["multi-state", "single-state", "multi-output", "diabatic"]
 MOLECULE = Molecule((1, 7, 6, 1, 6, 1, 1))
 ANI = DescriptorSettings(
     radial_shifts=16, radial_eta=16, angular_cutoff=3.5, angular_shifts=4, angular_eta=8, sections=8, zeta=32
@@ -104,11 +104,11 @@ def test_invariant_to_rotation_translation_and_permutation(seed, shift, order):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-@pytest.mark.parametrize(("kind", "activation"), [*zip(KINDS, ["celu", "gelu", "gelu"], strict=True)])
+@pytest.mark.parametrize(("kind", "activation"), [*zip(KINDS, ["celu", "gelu", "gelu", "gelu"], strict=True)])
 @pytest.mark.parametrize("asked", [0, 1, 4])
 def test_numba_and_torch_agree(tmp_path, kind, activation, asked, device):
     main = saved(tmp_path / "main", random_model(kind, activation))
-    auxiliary = saved(tmp_path / "auxiliary", random_model(seed=1))
+    auxiliary = saved(tmp_path / "auxiliary", random_model("diabatic" if asked == 1 else "multi-state", seed=1))
     positions, wanted = geometries(70), np.random.default_rng(0).integers(3, size=(70, asked))
     positions[3, 2, 1], positions[40, 0, 0] = np.nan, np.inf
     ours = load_potential(main, MOLECULE, Runtime(), auxiliary).evaluate(positions, wanted)
@@ -122,8 +122,9 @@ def test_numba_and_torch_agree(tmp_path, kind, activation, asked, device):
     assert np.nanmax(np.abs(ours.energies - ours.auxiliary_energies)) > 0.1
 
 
-def test_a_geometry_does_not_feel_its_batch():
-    potential, positions = CpuPotential(random_model(), MOLECULE), geometries(50)
+@pytest.mark.parametrize("kind", ["multi-state", "diabatic"])
+def test_a_geometry_does_not_feel_its_batch(kind):
+    potential, positions = CpuPotential(random_model(kind), MOLECULE), geometries(50)
     together = potential.evaluate_states(positions, [2, 0])
     for row in (0, 17, 49):
         alone = potential.evaluate_states(positions[row : row + 1], [0])
@@ -132,8 +133,9 @@ def test_a_geometry_does_not_feel_its_batch():
     assert potential.evaluate_states(positions[:0], [0]).gradients.shape == (0, 1, 7, 3)
 
 
-def test_wrong_shapes_and_states_are_refused():
-    potential = CpuPotential(random_model(), MOLECULE)
+@pytest.mark.parametrize("kind", ["multi-state", "diabatic"])
+def test_wrong_shapes_and_states_are_refused(kind):
+    potential = CpuPotential(random_model(kind), MOLECULE)
     with pytest.raises(ValueError, match="shape"):
         potential.evaluate_states(geometries(1)[:, :5], [0])
     with pytest.raises(ValueError, match="state"):

@@ -17,13 +17,14 @@ from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.training import TrainingSettings
 from aiida_msml.engine.training.checks import check_trainable, split_dataset
 from aiida_msml.engine.training.data import make_examples
+from aiida_msml.engine.training.heads import with_imaginary_outputs
 from aiida_msml.engine.training.initial import make_card, random_layers
 from aiida_msml.engine.training.learning_curve import cross_validated_error
 from aiida_msml.engine.training.loop import fit, train
 from aiida_msml.engine.training.loss import EnergyLoss
 from aiida_msml.engine.training.objective import Objective
 
-KINDS = ["multi-state", "single-state", "multi-output"]
+KINDS = ["multi-state", "single-state", "multi-output", "diabatic"]
 WATER, AMMONIA = Molecule((8, 1, 1)), Molecule((1, 7, 1, 1))
 SMALL = TrainingSettings().changed(
     steps=200,
@@ -80,8 +81,10 @@ def test_the_weight_gradient_matches_finite_differences(kind, shape):
     card, random = make_card(dataset, settings, None), np.random.default_rng(0)
     examples = make_examples(dataset, card, 1.0)
     loss = EnergyLoss(settings.loss, examples)
-    objective = Objective(examples, loss, card.states, Backend(), partial(activations.activate, "gelu"))
+    gelu = partial(activations.activate, "gelu")
+    objective = Objective(examples, loss, card.states, Backend(), gelu, card if kind == "diabatic" else None)
     networks = [random_layers(card, True, random) for _ in card.elements]
+    networks = with_imaginary_outputs(networks, card.matrix_size(), random) if objective.diabatic else networks
     layers = [[(m + random.normal(0, 0.2, m.shape)).astype("f4") for m in network] for network in networks]
     _, gradients = objective.value_and_gradient(layers, np.arange(11))
     for network, own in zip(layers, gradients, strict=True):
@@ -108,10 +111,11 @@ def test_each_kind_learns(tmp_path, kind):
     assert json.loads(json.dumps(result.history))[-1]["step"] == 200
 
 
-def test_molecules_state_counts_atom_orders_and_missing_labels_mix(tmp_path):
+@pytest.mark.parametrize("kind", ["multi-state", "diabatic"])
+def test_molecules_state_counts_atom_orders_and_missing_labels_mix(tmp_path, kind):
     reordered = springs(Molecule((1, 1, 8)), 30, seed=1)
     dataset = [with_gaps_in_labels(springs(WATER, 60)), springs(AMMONIA, 80, states=3), reordered]
-    model = train(dataset, SMALL.changed(steps=400), Runtime(), tmp_path / "model").model
+    model = train(dataset, SMALL.changed(steps=400, network={"kind": kind}), Runtime(), tmp_path / "model").model
     card = read_card(tmp_path / "model")
     assert (card.elements, card.states, card.states_for(WATER)) == (["H", "N", "O"], 3, 2)
     for unseen in (springs(WATER, 20, seed=2), springs(AMMONIA, 20, states=3, seed=2)):

@@ -1,7 +1,7 @@
 """The inverse-distance descriptor of one molecule, as a model's card stores it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -50,6 +50,8 @@ class DistanceTerms(BaseModel):
     columns: list[Column] = Field(min_length=1)
     # Renumberings of the atoms. The network sees each, and its outputs are summed.
     images: list[list[int]] = Field(min_length=1, max_length=MAX_IMAGES)
+    # By image: the sign with which it enters a diabatic matrix's odd elements. Empty if there are none.
+    signs: list[Literal[1, -1]] = []
     bonded: list[int]  # the pairs that have a bond in any training frame, or in an equivalent one
 
     @model_validator(mode="after")
@@ -60,6 +62,7 @@ class DistanceTerms(BaseModel):
         if (
             len(self.centres) != sum(atoms)
             or any(sorted(image) != atoms for image in self.images)
+            or len(self.signs) not in (0, len(self.images))
             or not used.union(self.bonded) <= set(range(len(self.centres)))
         ):
             raise ValueError("the terms do not fit the atoms")

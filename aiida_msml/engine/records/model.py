@@ -87,6 +87,18 @@ class ModelCard(BaseModel):
         per_pair = len(self.distances.symbols) if self.distances and quantity == "couplings" else 1
         return count_pairs(self.states) * per_pair
 
+    def matrix_size(self, quantity: Quantity = "energies") -> int:
+        """0 unless the network is diabatic. With signed images, each state has an even and an odd diabatic one."""
+        if self.network_for(quantity).kind != "diabatic":
+            return 0
+        return self.states * (2 if self.distances and self.distances.signs else 1)
+
+    def output_signs(self) -> Floats:
+        """(images or 1, outputs): how each site enters a diabatic matrix, whose states are even and odd in turn."""
+        rows, columns = np.triu_indices(self.matrix_size())
+        by_image = np.array((self.distances and self.distances.signs) or [1], float)
+        return np.where((rows + columns) % 2, by_image[:, None], 1.0)
+
     def system_for(self, molecule: Molecule) -> System | None:
         formula = molecule.formula
         return next((system for system in self.systems if system.formula == formula), None)
@@ -147,13 +159,15 @@ class ModelCard(BaseModel):
         """(variants, rows, outputs) of each layer's matrix. The variants are one per output, or one for all.
 
         The rows belong to the inputs, then (first multi-state layer only) the state number, then the bias.
+        A diabatic network's last layer has a column for each element of its matrix's upper triangle.
         """
         network, outputs = self.network_for(quantity), self.outputs_for(quantity)
         kind, hidden = network.kind, network.hidden
         inputs = [self.descriptor_length + (kind == "multi-state"), *hidden]
         variants = [outputs if kind == "single-state" else 1] * len(hidden)
-        variants.append(1 if kind == "multi-state" else outputs)
-        return [(v, size + 1, out) for v, size, out in zip(variants, inputs, [*hidden, 1], strict=True)]
+        variants.append(1 if kind in ("multi-state", "diabatic") else outputs)
+        widths = [*hidden, count_pairs(self.matrix_size(quantity) + 1) or 1]
+        return [(v, size + 1, width) for v, size, width in zip(variants, inputs, widths, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,12 +87,16 @@ class DescriptorSettings(Settings):
 class NetworkSettings(Settings):
     """A feed-forward network for each element, whose outputs are summed over the atoms, or one for the molecule."""
 
-    kind: Literal["multi-state", "single-state", "multi-output"] = "multi-state"
-    """What tells states apart: their number as an input (MS-ANI), a network each, or an output each."""
+    kind: Literal["multi-state", "single-state", "multi-output", "diabatic"] = "multi-state"
+    """What tells states apart: their number as an input (MS-ANI), a network each, an output each, or their
+    place among the eigenvalues of a learned matrix (`diabatic`), which gives ordered states and true cones."""
     hidden: Widths = (96, 64, 64)
     """Width of each hidden layer."""
     activation: Literal["gelu", "celu", "leaky-softplus"] = "gelu"
     """GELU in its tanh form, CELU with alpha 0.1, or softplus with a leak of 0.03."""
+    odd_atoms: tuple[Annotated[int, Field(ge=0)], ...] | None = None
+    """For `diabatic` with invariant inverse distances: the atoms whose swaps with equivalent ones may change the sign
+    of a diabatic coupling. If null, those that have the same neighbours as another, such as the hydrogens of CH2."""
 
 
 class LossSettings(Settings):
@@ -171,6 +175,18 @@ class TrainingSettings(Settings):
             if kind == INVERSE_DISTANCE:
                 return merge(INVERSE_DISTANCE_DEFAULTS, data)
         return data
+
+    @model_validator(mode="after")
+    def _refuse_unused_odd_atoms(self) -> Self:
+        if self.network.odd_atoms and not self.has_signed_images():
+            raise InputError(
+                "Only a `diabatic` network on invariant inverse distances has odd atoms: remove `network.odd_atoms`."
+            )
+        return self
+
+    def has_signed_images(self) -> bool:
+        descriptor = self.descriptor
+        return self.network.kind == "diabatic" and descriptor.kind == INVERSE_DISTANCE and descriptor.invariant
 
     @field_validator("extras")
     @classmethod

@@ -11,9 +11,12 @@ from aiida_msml.engine.records.distance_terms import MAX_DISTANCE_ATOMS
 from aiida_msml.engine.records.frames import Extra, Frames
 from aiida_msml.engine.records.model import ModelCard
 from aiida_msml.engine.settings.training import INVERSE_DISTANCE, TrainingSettings
+from aiida_msml.engine.training.parity import signed_terms
 from aiida_msml.engine.training.symmetry import find_symmetry
 
 MIN_FRAMES_PER_SIDE = 2
+# Labels from a smooth model are a little out of order near its crossings. Those of several spins are far more so.
+DISORDER_GAP, MAX_DISORDERED_SHARE = -0.2, 0.1
 
 
 def _has_label(block: Frames) -> Bools:
@@ -58,16 +61,19 @@ def check_trainable(dataset: list[Frames], settings: TrainingSettings, start: Mo
             f"has {distinct}: add frames."
         )
     for formula in sorted({block.molecule.formula for block in labelled}):
-        _check_system(formula, [block for block in labelled if block.molecule.formula == formula])
+        blocks = [block for block in labelled if block.molecule.formula == formula]
+        _check_system(formula, blocks)
+        if settings.network.kind == "diabatic":
+            _check_order(formula, blocks)
     if start is not None:
         _check_start(labelled, settings, start)
     elif settings.descriptor.kind == INVERSE_DISTANCE:
-        _check_one_molecule(labelled, settings.descriptor.invariant)
+        _check_one_molecule(labelled, settings)
     for extra in settings.extras:
         _check_extra(labelled, extra, settings.validation_fraction)
 
 
-def _check_one_molecule(dataset: list[Frames], invariant: bool) -> None:
+def _check_one_molecule(dataset: list[Frames], settings: TrainingSettings) -> None:
     molecule = dataset[0].molecule
     for block in dataset:
         if block.molecule.numbers != molecule.numbers:
@@ -79,8 +85,11 @@ def _check_one_molecule(dataset: list[Frames], invariant: bool) -> None:
         raise InputError(
             f"An inverse-distance model takes up to {MAX_DISTANCE_ATOMS} atoms, not {molecule.n_atoms}: use `ani`."
         )
-    if invariant:
-        find_symmetry(molecule, np.concatenate([block.positions for block in dataset]))
+    positions = np.concatenate([block.positions for block in dataset])
+    if settings.network.odd_atoms:
+        signed_terms(molecule, positions, settings.network.odd_atoms)
+    elif settings.descriptor.invariant:
+        find_symmetry(molecule, positions)
 
 
 def _check_extra(dataset: list[Frames], extra: Extra, validation_fraction: float) -> None:
@@ -132,6 +141,15 @@ def _check_system(formula: str, blocks: list[Frames]) -> None:
                 f"The dataset holds {formula} with different {name} ({', '.join(sorted(values))}), which a "
                 "model cannot tell apart: keep one of them."
             )
+
+
+def _check_order(formula: str, blocks: list[Frames]) -> None:
+    disordered = np.concatenate([(np.diff(block.energies) < DISORDER_GAP).any(axis=1) for block in blocks]).mean()
+    if disordered > MAX_DISORDERED_SHARE:
+        raise InputError(
+            f"A diabatic network gives states in order of energy, which {disordered:.0%} of the frames of {formula} "
+            "are not in: sort their states, or use another `network.kind`."
+        )
 
 
 def _check_start(dataset: list[Frames], settings: TrainingSettings, start: ModelCard) -> None:

@@ -9,6 +9,7 @@ from aiida_msml.engine.records.frames import Frames
 from aiida_msml.engine.records.model import Model, ModelCard, Quantity, System
 from aiida_msml.engine.settings.training import INVERSE_DISTANCE, TrainingSettings
 from aiida_msml.engine.training.checks import labelled_states
+from aiida_msml.engine.training.parity import signed_terms
 from aiida_msml.engine.training.symmetry import distance_terms
 
 # Spreads of the first layer's weights, chosen so that centred descriptors and the state number each move
@@ -44,7 +45,7 @@ def make_card(dataset: list[Frames], settings: TrainingSettings, start: Model | 
         )
         for blocks, offset in zip(groups, offsets, strict=True)
     ]
-    extras_network = settings.network.changed(kind="multi-output", hidden=settings.extras_hidden)
+    extras_network = settings.network.changed(kind="multi-output", hidden=settings.extras_hidden, odd_atoms=None)
     return ModelCard(
         elements=elements,
         states=max(system.states for system in systems),
@@ -66,6 +67,8 @@ def _distances(dataset: list[Frames], settings: TrainingSettings, start: Model |
     if start and (terms := start.card.distances):
         bonded = np.flatnonzero(find_bonds(dataset[0].molecule, positions).any(axis=0)).tolist()
         return terms.model_copy(update={"bonded": sorted({*terms.bonded, *bonded})})
+    if settings.has_signed_images():
+        return signed_terms(dataset[0].molecule, positions, settings.network.odd_atoms)
     return distance_terms(dataset[0].molecule, positions, settings.descriptor.invariant)
 
 
@@ -84,9 +87,9 @@ def _warm_offset(blocks: list[Frames], start: Model) -> float:
     residuals = []
     for block in blocks:
         states = labelled_states(block)
-        bare = Model(start.card.model_copy(update={"systems": [], "states": states}), start.layers)
-        predicted = CpuPotential(bare, block.molecule).evaluate_states(block.positions, [])
-        residuals.append(block.energies[:, :states] - predicted.energies)
+        bare = start.card.model_copy(update={"systems": [], "states": max(states, start.card.states)})
+        predicted = CpuPotential(Model(bare, start.layers), block.molecule).evaluate_states(block.positions, [])
+        residuals.append(block.energies[:, :states] - predicted.energies[:, :states])
     return _mean(residuals)
 
 

@@ -22,6 +22,12 @@ from aiida_msml.engine.records.model import Model, ModelCard, Quantity, Weights,
 from aiida_msml.engine.settings.training import TrainingSettings
 from aiida_msml.engine.training.checks import check_trainable, labelled_frames, split_dataset
 from aiida_msml.engine.training.data import Examples, centre, descriptor_means, make_examples
+from aiida_msml.engine.training.heads import (
+    FINAL_PENALTY,
+    complex_steps,
+    with_imaginary_outputs,
+    without_imaginary_outputs,
+)
 from aiida_msml.engine.training.initial import make_card, random_layers, reexpress
 from aiida_msml.engine.training.loss import LOSSES
 from aiida_msml.engine.training.objective import Layers, Objective
@@ -119,10 +125,13 @@ def _learn(
     if quantity != "energies":
         settings = settings.changed(steps=min(settings.steps, settings.extras_steps))
         sides = [[own for group in side if len(own := group.having(quantity))] for side in sides]
+    outputs, size = card.outputs_for(quantity), card.matrix_size(quantity)
     training, validation = (
-        Objective(side, LOSSES[quantity](settings.loss, side), card.outputs_for(quantity), backend, activation)
+        Objective(side, LOSSES[quantity](settings.loss, side), outputs, backend, activation, card if size else None)
         for side in sides
     )
+    if size:
+        first = with_imaginary_outputs(first, size, random)
     layers = [[backend.put(matrix.astype(np.float32)) for matrix in network] for network in first]
     schedule = make_schedule(settings, training.n_frames)
     batches = _batches(training.n_frames, settings.batch_size, random)
@@ -131,6 +140,7 @@ def _learn(
     with threadpool_limits(runtime.cores), np.errstate(all="ignore"):
         final, history = _descend(name, layers, training, validation, batches, schedule, settings, runtime, backend)
     thinned = history[:: -math.ceil(len(history) / HISTORY_LENGTH)][::-1]
+    final = without_imaginary_outputs(final, size) if size else final
     return final, Descent(schedule.last_step, schedule.stopped_by, thinned)
 
 
@@ -181,17 +191,20 @@ def _descend(
         optimiser.restore(saved["optimiser"])
         schedule.restore(saved["schedule"])
     batches = islice(batches, step, None)
+    real_after = complex_steps(settings.steps) if training.diabatic else 0
     while step < schedule.last_step:
         step += 1
         rate = schedule.rate(step)
-        loss, gradients = training.value_and_gradient(layers, next(batches))
+        penalty = FINAL_PENALTY * step / real_after if step <= real_after else 0.0
+        loss, gradients = training.value_and_gradient(layers, next(batches), penalty)
         recent.append(_unless_diverged(loss, ceiling, step))
         optimiser.step(trained(gradients), rate)
         if step % schedule.interval == 0 or step == schedule.last_step:
             held_out = _unless_diverged(validation.value(layers), ceiling, step)
             mean, recent = sum(recent) / len(recent), []
             history.append({"step": step, "rate": rate, "training_loss": mean, "validation_loss": held_out})
-            if schedule.check(step, held_out) or not schedule.keeps_best:
+            # Validation takes a matrix's real part, which is not yet the model while there is a penalty.
+            if not penalty and (schedule.check(step, held_out) or not schedule.keeps_best):
                 kept = [[1 * matrix for matrix in network] for network in layers]
         if step % PROGRESS_INTERVAL == 0 or step == schedule.last_step:
             runtime.progress(step, schedule.last_step)

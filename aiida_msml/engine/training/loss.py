@@ -24,6 +24,10 @@ class Loss:
     def of_gradients(self, predicted: Floats, group: Examples, rows: Ints) -> tuple[float, Floats]:
         return 0.0, np.zeros_like(predicted)
 
+    def of_imaginary_parts(self, parts: Floats, penalty: float) -> tuple[float, Floats]:
+        """Each costs `penalty` times what an error of its size does, for a frame with one energy."""
+        return self._term(parts, np.full(parts.shape, True), penalty * self._settings.energy)
+
     def _per_label(self, weight: float, labels: list[Floats]) -> float:
         count = sum(int(np.isfinite(values).sum()) for values in labels)
         return weight * self._frames / count if count else 0.0

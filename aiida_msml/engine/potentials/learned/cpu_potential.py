@@ -10,29 +10,28 @@ from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.potentials.learned import descriptor_kernels, distance_kernels
 from aiida_msml.engine.potentials.learned.activations import ACTIVATIONS
 from aiida_msml.engine.potentials.learned.descriptor import Descriptor, make_descriptor
+from aiida_msml.engine.potentials.learned.diabatic_kernels import make_head
 from aiida_msml.engine.potentials.learned.lanes import LANES, aligned_zeros, kernel
-from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential
+from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential, Request
 from aiida_msml.engine.potentials.learned.network import split_layer
 from aiida_msml.engine.potentials.learned.network_kernels import BLOCK_ROWS, Networks, run_networks
-from aiida_msml.engine.records.model import Model, Quantity
+from aiida_msml.engine.records.model import Model
 from aiida_msml.engine.records.molecule import Molecule
 
 
 class CpuPotential(ModelPotential):
     """An instance serves one thread. A geometry's result does not depend on the rest of its batch."""
 
-    def _evaluator(self, models: Sequence[Model], quantity: Quantity, outputs: int, offsets: list[float]) -> Evaluator:
-        return _CpuEvaluator(models, self._molecule, quantity, outputs, offsets)
+    def _evaluator(self, models: Sequence[Model], request: Request) -> Evaluator:
+        return _CpuEvaluator(models, self._molecule, request)
 
 
 class _CpuEvaluator:
-    def __init__(
-        self, models: Sequence[Model], molecule: Molecule, quantity: Quantity, outputs: int, offsets: list[float]
-    ) -> None:
+    def __init__(self, models: Sequence[Model], molecule: Molecule, request: Request) -> None:
         self._descriptor = descriptor = make_descriptor(models[0].card, molecule.symbols)
-        networks = [_pack(each, quantity, descriptor, outputs) for each in models]
-        self._model = descriptor.constants, networks[0], networks[-1], np.array(offsets)
-        self._models, self._outputs, self._shape = len(models), outputs, (molecule.n_atoms, 3)
+        networks = [_pack(each, request, descriptor) for each in models]
+        self._model = descriptor.constants, networks[0], networks[-1], np.array(request.offsets)
+        self._models, self._outputs, self._shape = len(models), request.outputs, (molecule.n_atoms, 3)
         self._descriptors = aligned_zeros(descriptor.sites, descriptor.chunk, descriptor.length)
         self._weights = aligned_zeros(0, *self._descriptors.shape)
 
@@ -86,7 +85,7 @@ def _evaluate(
     gradients: Floats,
 ) -> None:
     for state in wanted.flat:
-        if not 0 <= state < energies.shape[2]:
+        if not 0 <= state < len(main.head.elements):
             raise ValueError("A gradient was asked of a state that the model does not have.")
     for index in range(len(offsets)):
         energies[index].fill(offsets[index])
@@ -119,11 +118,14 @@ def _panels(matrix: Floats) -> Floats:
     return matrix.reshape(len(matrix), -1, LANES).swapaxes(0, 1)
 
 
-def _pack(model: Model, quantity: Quantity, descriptor: Descriptor, n_states: int) -> Networks:
+def _pack(model: Model, request: Request, descriptor: Descriptor) -> Networks:
     """Lay the weights out in the order in which the kernels read them. States share what is equal."""
-    network = model.card.network_for(quantity)
+    card, quantity = model.card, request.quantity
+    network, size = card.network_for(quantity), card.matrix_size(quantity)
+    signs = card.output_signs() if size else np.ones((1, request.outputs))
+    outputs = signs.shape[1]
     sizes = [descriptor.length, *network.hidden]
-    widths = [size + -size % LANES for size in sizes]
+    widths = [each + -each % LANES for each in sizes]
     places: dict[bytes, int] = {}
     length = 0
 
@@ -141,11 +143,13 @@ def _pack(model: Model, quantity: Quantity, descriptor: Descriptor, n_states: in
         forward = padded if depth else padded[: sizes[0]]
         return place(_panels(forward)), place(_panels(padded.T)), place(bias)
 
-    starts = np.empty((len(descriptor.spans), n_states, len(sizes), 3), np.int64)
+    starts = np.empty((len(descriptor.spans), outputs, len(sizes), 3), np.int64)
     for present, element in enumerate(descriptor.spans):
         for depth, matrix in enumerate(model.layers_for(quantity)[element]):
-            weights, biases = split_layer(matrix, sizes[depth], np.arange(n_states, dtype=np.float32))
-            for state in range(min(len(biases), n_states)):
+            if size and depth == len(sizes) - 1:
+                matrix = matrix.swapaxes(0, 2)  # a variant for each output
+            weights, biases = split_layer(matrix, sizes[depth], np.arange(outputs, dtype=np.float32))
+            for state in range(min(len(biases), outputs)):
                 starts[present, state:, depth] = place_layer(depth, weights[state % len(weights)], biases[state])
     values = aligned_zeros(length)
     values[:] = np.frombuffer(b"".join(places), np.float32)
@@ -155,14 +159,15 @@ def _pack(model: Model, quantity: Quantity, descriptor: Descriptor, n_states: in
         activation=ACTIVATIONS.index(network.activation),
         widths=np.array(widths),
         shares_first_product=network.kind != "single-state",
-        shares_hidden_layers=network.kind == "multi-output",
+        shares_hidden_layers=network.kind in ("multi-output", "diabatic"),
         spans=np.array([(span.start, span.stop) for span in descriptor.spans.values()]),
         starts=starts,
         values=values,
+        head=make_head(np.broadcast_to(signs, (descriptor.sites, outputs)), request.elements, size, descriptor.chunk),
         first_product=aligned_zeros(*rows),
         sums=aligned_zeros(*rows),
         signals=aligned_zeros(*rows),
-        slopes=aligned_zeros(len(sizes) - 1, *rows),
+        slopes=aligned_zeros(len(sizes) - 1, descriptor.sites * descriptor.chunk if size else BLOCK_ROWS, rows[1]),
         owners=np.zeros((BLOCK_ROWS, 2), np.int64),
         chosen=np.zeros((BLOCK_ROWS, 3), np.int64),
     )

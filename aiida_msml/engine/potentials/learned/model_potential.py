@@ -2,14 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from aiida_msml.engine.arrays import Array
+from aiida_msml.engine.arrays import Array, Ints
 from aiida_msml.engine.phases import pairs_among
 from aiida_msml.engine.potentials.base import Potential, Prediction
-from aiida_msml.engine.potentials.learned.extras import couplings_from, strengths_from
+from aiida_msml.engine.potentials.learned.extras import blended_couplings, couplings_from, strengths_from
 from aiida_msml.engine.records.frames import Extra
 from aiida_msml.engine.records.model import Model, Quantity
 from aiida_msml.engine.records.molecule import Molecule
@@ -18,6 +20,22 @@ from aiida_msml.engine.records.molecule import Molecule
 Evaluator: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 # Bounds the memory of the virtual potentials' whole gradients, of which only a part is kept.
 MAX_GRADIENT_VECTORS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an evaluator is to give: a quantity's first `outputs` outputs, plus an offset for each model."""
+
+    quantity: Quantity
+    outputs: int
+    offsets: list[float]
+    between_states: bool = False  # a diabatic network's <i|grad H|j> for the pairs i < j, in place of its gradients
+
+    @property
+    def elements(self) -> Ints:
+        """(gradients on offer, 2): the two states of each."""
+        own = (np.arange(self.outputs),) * 2
+        return np.column_stack(np.triu_indices(self.outputs, 1) if self.between_states else own)
 
 
 class ModelPotential(Potential):
@@ -32,14 +50,14 @@ class ModelPotential(Potential):
         # Inverse-distance terms follow from the first training set, so two models need not have the same.
         groups = [models] if models[-1].card.distances == model.card.distances else [[model], [models[-1]]]
         self._energies, *self._apart = (
-            self._evaluator(group, "energies", self.n_states, [each.card.offset_for(molecule) for each in group])
+            self._evaluator(group, Request("energies", self.n_states, [m.card.offset_for(molecule) for m in group]))
             for group in groups
         )
         self._prepared: dict[Extra, Evaluator] = {}
 
     @abstractmethod
-    def _evaluator(self, models: Sequence[Model], quantity: Quantity, outputs: int, offsets: list[float]) -> Evaluator:
-        """For the first `outputs` outputs of one or two models that share a descriptor, each plus its offset."""
+    def _evaluator(self, models: Sequence[Model], request: Request) -> Evaluator:
+        """For one or two models that share a descriptor."""
 
     def evaluate(self, positions: Array, gradient_states: Array) -> Prediction:
         energies, gradients = self._energies(positions, gradient_states)
@@ -48,6 +66,8 @@ class ModelPotential(Potential):
             found.auxiliary_energies = evaluator(positions, gradient_states[:, :0])[0][0]
         if "couplings" in self.extras:
             found.couplings = self._couplings(positions)[:, self._own_pairs]
+            if self._model.card.matrix_size() and self.n_states > 1:
+                found.couplings = self._with_eigenvectors(found.couplings, positions)
         if "oscillator_strengths" in self.extras:
             outputs, _ = self._extra("oscillator_strengths")(positions, gradient_states[:, :0])
             with np.errstate(invalid="ignore"):  # a failed geometry is NaN
@@ -56,8 +76,18 @@ class ModelPotential(Potential):
 
     def _extra(self, name: Extra) -> Evaluator:
         if name not in self._prepared:
-            self._prepared[name] = self._evaluator([self._model], name, self._model.card.outputs_for(name), [0.0])
+            request = Request(name, self._model.card.outputs_for(name), [0.0])
+            self._prepared[name] = self._evaluator([self._model], request)
         return self._prepared[name]
+
+    @cached_property
+    def _between_states(self) -> Evaluator:
+        return self._evaluator([self._model], Request("energies", self.n_states, [0.0], between_states=True))
+
+    def _with_eigenvectors(self, learned: Array, positions: Array) -> Array:
+        wanted = self.backend.put(np.arange(learned.shape[1])[None].repeat(len(positions), axis=0))
+        energies, own = self._between_states(positions, wanted)
+        return blended_couplings(learned, own, energies[0], self.backend)
 
     def _couplings(self, positions: Array) -> Array:
         outputs, pairs = self._model.card.outputs_for("couplings"), len(self._own_pairs)

@@ -1,6 +1,6 @@
 """One element's network on whole arrays, numpy's or torch's, with its derivatives written out.
 
-Arrays are (states, rows, width). One that is the same for all states has length 1 in front, so the three
+Arrays are (states, rows, width). One that is the same for all states has length 1 in front, so the
 kinds of network differ only in the shapes of their matrices (see `ModelCard.layer_shapes`).
 Derivatives by hand spare a CPU job the import of torch, and the cost of differentiating twice.
 """
@@ -37,7 +37,10 @@ def _weight_gradient(values: Array, adjoints: Array, variants: int) -> Array:
 
 
 class NetworkPass:
-    """The network at given descriptors (rows, length). `outputs` is (states, rows)."""
+    """The network at given descriptors (rows, length). `outputs` is (outputs, rows).
+
+    A diabatic network has all its outputs in the columns of one last layer, and is differentiated in mixtures of them.
+    """
 
     def __init__(
         self, layers: Sequence[Array], descriptors: Array, state_numbers: Array, activation: Activation
@@ -53,26 +56,47 @@ class NetworkPass:
                 self._inputs.append(value)
                 self._slopes.append(slope)
                 self._curvatures.append(curvature)
-        self.outputs = sums[..., 0]
+        self.outputs = sums.swapaxes(1, 2).reshape(-1, len(descriptors))
+        self._bends: list[Array] = []
 
-    def descriptor_gradients(self) -> Array:
-        """d outputs / d descriptors: (states, rows, length)."""
+    def descriptor_gradients(self, mixtures: Array | None = None) -> Array:
+        """d outputs / d descriptors, (states, rows, length), or that of `mixtures` (states, rows, outputs) of them."""
+        self._mixtures = mixtures
         self._by_values: list[Array] = []
         self._by_sums: list[Array] = []
         gradient = self._weights[-1].swapaxes(1, 2)
+        if mixtures is not None:
+            gradient = _product(mixtures, gradient)
         for depth in reversed(range(len(self._slopes))):
             self._by_values.insert(0, gradient)
             self._by_sums.insert(0, gradient * self._slopes[depth])
             gradient = _product(self._by_sums[0], self._weights[depth].swapaxes(1, 2))
         return gradient
 
-    def add_weight_gradients(self, totals: Sequence[Array], seeds: Array, direction: Array | None) -> None:
-        """Add the gradient of seeds . outputs + direction . descriptor_gradients to `totals`.
+    def add_direction_terms(self, totals: Sequence[Array], direction: Array) -> Array | None:
+        """Start on the weights' gradient of direction . descriptor_gradients, which `add_weight_gradients` finishes.
 
-        The second term is the outputs' derivative along `direction`, so that is carried forward first.
+        That product is the outputs' derivative along `direction`, so the direction is carried forward. With mixtures,
+        give the product's derivative by them.
         """
-        bends = [] if direction is None else self._add_direction_terms(totals, direction)
-        adjoints = seeds[..., None]
+        for depth, total in enumerate(totals[:-1]):
+            total[:, : direction.shape[-1]] += _weight_gradient(direction, self._by_sums[depth], len(total))
+            change = _product(direction, self._weights[depth])
+            direction = change * self._slopes[depth]
+            change *= self._curvatures[depth]
+            change *= self._by_values[depth]
+            # What the layer's sums contribute through its slopes.
+            self._bends.append(change if self._mixtures is None else change.sum(0))
+        if self._mixtures is not None:
+            totals[-1][:, :-1] += _weight_gradient(direction, self._mixtures, 1)
+            return _product(direction, self._weights[-1])
+        by_state = direction.sum(1)
+        totals[-1][:, :-1, 0] += by_state if len(totals[-1]) > 1 else by_state.sum(0)
+        return None
+
+    def add_weight_gradients(self, totals: Sequence[Array], seeds: Array) -> None:
+        """Add the gradient of seeds . outputs to `totals`."""
+        adjoints = seeds.reshape(-1, totals[-1].shape[2], seeds.shape[1]).swapaxes(1, 2)
         for depth in reversed(range(len(totals))):
             total, inputs, weights = totals[depth], self._inputs[depth], self._weights[depth]
             width = inputs.shape[-1]
@@ -82,23 +106,8 @@ class NetworkPass:
             if total.shape[1] == width + 2:
                 total[:, -2] += self._state_numbers @ by_state
             if depth:
-                last = depth == len(totals) - 1
                 back = weights.swapaxes(1, 2)
-                adjoints = adjoints * back if last else _product(adjoints, back)
+                adjoints = adjoints * back if adjoints.shape[2] == 1 else _product(adjoints, back)
                 adjoints *= self._slopes[depth - 1]
-                if bends:
-                    adjoints += bends[depth - 1]
-
-    def _add_direction_terms(self, totals: Sequence[Array], direction: Array) -> list[Array]:
-        """Add what the weights contribute directly, and give what each layer's sums do through its slopes."""
-        bends = []
-        for depth, total in enumerate(totals[:-1]):
-            total[:, : direction.shape[-1]] += _weight_gradient(direction, self._by_sums[depth], len(total))
-            change = _product(direction, self._weights[depth])
-            direction = change * self._slopes[depth]
-            change *= self._curvatures[depth]
-            change *= self._by_values[depth]
-            bends.append(change)
-        by_state = direction.sum(1)
-        totals[-1][:, :-1, 0] += by_state if len(totals[-1]) > 1 else by_state.sum(0)
-        return bends
+                if self._bends:
+                    adjoints += self._bends[depth - 1]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.potentials.learned.activations import activate_lanes
+from aiida_msml.engine.potentials.learned.diabatic_kernels import Head, diagonalise
 from aiida_msml.engine.potentials.learned.lanes import LANES, add_lanes, kernel, load, load_one, part, spread, store
 
 TILE_ROWS = 6  # six rows of sums fill twelve of the sixteen AVX2 registers
@@ -21,13 +22,14 @@ class Networks(NamedTuple):
     shares_first_product: bool  # among the states
     shares_hidden_layers: bool
     spans: Ints  # (elements present, 2): each one's range among the sorted atoms
-    starts: Ints  # (elements present, states, layers, 3): offsets into `values`
+    starts: Ints  # (elements present, outputs, layers, 3): offsets into `values`
     values: Floats  # matrices as (outputs / LANES, inputs, LANES); biases; the output layer's vector
+    head: Head
     # Scratch memory, of rows as wide as the widest layer.
     first_product: Floats
     sums: Floats
     signals: Floats
-    slopes: Floats  # (hidden layers, rows, width)
+    slopes: Floats  # (hidden layers, rows, width); a diabatic network keeps those of all blocks
     owners: Ints  # (rows, 2): the atom and the geometry of each row
     chosen: Ints  # (rows, 3): the row, the state and the slot of each gradient that is wanted
 
@@ -77,7 +79,7 @@ def _multiply(rows: Floats, count: int, depth: int, matrix: Floats, width: int, 
 
 
 @part
-def _forward(nets: Networks, starts: Ints, count: int) -> None:
+def _forward(nets: Networks, starts: Ints, count: int, kept_at: int) -> None:
     """From `first_product` to the last hidden layer's `signals`, leaving the slopes for `_backward`."""
     sums, hidden = nets.first_product, len(nets.widths) - 1
     for layer in range(hidden):
@@ -90,17 +92,18 @@ def _forward(nets: Networks, starts: Ints, count: int) -> None:
                 z = load(sums, (row, column)) + load(nets.values, bias + column)
                 value, slope, _ = activate_lanes(nets.activation, z)
                 store(nets.signals, (row, column), value)
-                store(nets.slopes, (layer, row, column), slope)
+                store(nets.slopes, (layer, kept_at + row, column), slope)
 
 
 @part
-def _add_outputs(nets: Networks, starts: Ints, count: int, state: int, energies: Floats) -> None:
+def _add_outputs(nets: Networks, starts: Ints, count: int, output: int, sums: Floats) -> None:
     hidden = len(nets.widths) - 1
     for row in range(count):
         total = spread(0.0)
         for column in range(0, nets.widths[hidden], LANES):
             total += load(nets.signals, (row, column)) * load(nets.values, starts[hidden, FORWARD] + column)
-        energies[nets.owners[row, 1], state] += add_lanes(total) + nets.values[starts[hidden, BIAS]]
+        sign = nets.head.signs[nets.owners[row, 0], output]
+        sums[nets.owners[row, 1], output] += sign * (add_lanes(total) + nets.values[starts[hidden, BIAS]])
 
 
 @part
@@ -110,17 +113,36 @@ def _copy(source: Floats, target: Floats, length: int) -> None:
 
 
 @part
-def _backward(nets: Networks, starts: Ints, count: int, out: Floats) -> None:
+def _mix(nets: Networks, starts: Ints, row: int) -> None:
+    """Start a row's way back from <left|H|right>: the outputs' vectors, each weighted by the two states' components."""
+    head, hidden, source, element = nets.head, len(nets.widths) - 1, nets.chosen[row, 0], nets.chosen[row, 1]
+    signs, states = head.signs[nets.owners[source, 0]], head.states[nets.owners[source, 1]]
+    left, right, output = states[head.elements[element, 0]], states[head.elements[element, 1]], 0
+    for first in range(len(left)):
+        for second in range(first, len(left)):
+            weight = signs[output] * (left[first] * right[second] + (first != second) * left[second] * right[first])
+            for column in range(0, nets.widths[hidden], LANES):
+                before = load(nets.sums, (row, column)) if output else spread(0.0)
+                vector = load(nets.values, starts[output, hidden, FORWARD] + column)
+                store(nets.sums, (row, column), before + weight * vector)
+            output += 1
+
+
+@part
+def _backward(nets: Networks, starts: Ints, count: int, kept_at: int, out: Floats) -> None:
     """The derivatives of the chosen outputs by their descriptors. They must share their hidden layers."""
     hidden = len(nets.widths) - 1
     for row in range(count):
+        if len(nets.head.matrix):
+            _mix(nets, starts, row)
+            continue
         vector = starts[nets.chosen[row, 1], hidden, FORWARD]
         for column in range(0, nets.widths[hidden], LANES):
             store(nets.sums, (row, column), load(nets.values, vector + column))
     for layer in range(hidden - 1, -1, -1):
         width, matrix = nets.widths[layer + 1], nets.values[starts[nets.chosen[0, 1], layer, BACKWARD] :]
         for row in range(count):
-            source = nets.chosen[row, 0]
+            source = kept_at + nets.chosen[row, 0]
             for column in range(0, width, LANES):
                 slope = load(nets.slopes, (layer, source, column))
                 store(nets.signals, (row, column), load(nets.sums, (row, column)) * slope)
@@ -131,7 +153,9 @@ def _backward(nets: Networks, starts: Ints, count: int, out: Floats) -> None:
 
 
 @part
-def _gradients(nets: Networks, starts: Ints, count: int, first: int, stop: int, wanted: Ints, out: Floats) -> None:
+def _gradients(
+    nets: Networks, starts: Ints, count: int, kept_at: int, first: int, stop: int, wanted: Ints, out: Floats
+) -> None:
     """Those that are wanted of the states from `first` to `stop`, a block at a time."""
     slots, place = wanted.shape[1], 0
     while place < count * slots:
@@ -144,7 +168,34 @@ def _gradients(nets: Networks, starts: Ints, count: int, first: int, stop: int, 
                 chosen += 1
             place += 1
         if chosen:
-            _backward(nets, starts, chosen, out)
+            _backward(nets, starts, chosen, kept_at, out)
+
+
+@part
+def _run_blocks(
+    nets: Networks, descriptors: Floats, wanted: Ints, sums: Floats, out: Floats, forward: bool, backward: bool
+) -> None:
+    batch, outputs, length = len(sums), sums.shape[1], descriptors.shape[2]
+    together = outputs if nets.shares_hidden_layers else 1
+    for present in range(len(nets.spans)):
+        end = nets.spans[present, 1] * batch
+        for block in range(nets.spans[present, 0] * batch, end, BLOCK_ROWS):
+            count, kept_at = min(BLOCK_ROWS, end - block), block if len(nets.head.matrix) else 0
+            for row in range(count):
+                nets.owners[row, 0], nets.owners[row, 1] = divmod(block + row, batch)
+            for first in range(0, outputs, together):
+                starts = nets.starts[present, first]
+                if forward and (first == 0 or not nets.shares_first_product):
+                    for row in range(count):
+                        _copy(descriptors[nets.owners[row, 0], nets.owners[row, 1]], nets.signals[row], length)
+                    matrix = nets.values[starts[0, FORWARD] :]
+                    _multiply(nets.signals, count, length, matrix, nets.widths[1], nets.first_product)
+                if forward:
+                    _forward(nets, starts, count, kept_at)
+                    for output in range(first, first + together):
+                        _add_outputs(nets, nets.starts[present, output], count, output, sums)
+                if backward:
+                    _gradients(nets, nets.starts[present], count, kept_at, first, first + together, wanted, out)
 
 
 @kernel
@@ -152,23 +203,13 @@ def run_networks(nets: Networks, descriptors: Floats, wanted: Ints, energies: Fl
     """Add all atoms' outputs to `energies` (batch, states), and give the wanted states' derivatives.
 
     descriptors (atoms, at least batch, length), wanted (batch, k) -> out (k, atoms, at least batch, length).
+    A diabatic network goes through its blocks twice, since the way back needs the eigenvectors of all atoms' sum.
     """
-    batch, length = len(energies), descriptors.shape[2]
-    together = energies.shape[1] if nets.shares_hidden_layers else 1
-    for present in range(len(nets.spans)):
-        end = nets.spans[present, 1] * batch
-        for block in range(nets.spans[present, 0] * batch, end, BLOCK_ROWS):
-            count = min(BLOCK_ROWS, end - block)
-            for row in range(count):
-                nets.owners[row, 0], nets.owners[row, 1] = divmod(block + row, batch)
-            for first in range(0, energies.shape[1], together):
-                starts = nets.starts[present, first]
-                if first == 0 or not nets.shares_first_product:
-                    for row in range(count):
-                        _copy(descriptors[nets.owners[row, 0], nets.owners[row, 1]], nets.signals[row], length)
-                    matrix = nets.values[starts[0, FORWARD] :]
-                    _multiply(nets.signals, count, length, matrix, nets.widths[1], nets.first_product)
-                _forward(nets, starts, count)
-                for state in range(first, first + together):
-                    _add_outputs(nets, nets.starts[present, state], count, state, energies)
-                _gradients(nets, nets.starts[present], count, first, first + together, wanted, out)
+    diabatic, sums = len(nets.head.matrix) > 0, energies
+    if diabatic:
+        sums = nets.head.sums[: len(energies)]
+        sums.fill(0)
+    for turn in range(1 + diabatic):
+        if turn:
+            diagonalise(nets.head, energies)
+        _run_blocks(nets, descriptors, wanted, sums, out, turn == 0, turn == 1 or not diabatic)

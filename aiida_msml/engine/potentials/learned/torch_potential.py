@@ -10,12 +10,13 @@ from torch import Tensor
 from torchani.aev import AEVComputer
 
 from aiida_msml.engine.potentials.learned.descriptor import AniDescriptor, make_descriptor
+from aiida_msml.engine.potentials.learned.diabatic import Spectrum
 from aiida_msml.engine.potentials.learned.distance_kernels import Table
 from aiida_msml.engine.potentials.learned.loading import read_models
-from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential
+from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential, Request
 from aiida_msml.engine.potentials.learned.network import NetworkPass
 from aiida_msml.engine.potentials.learned.torch_backend import TorchBackend, activate
-from aiida_msml.engine.records.model import Model, ModelCard, Quantity
+from aiida_msml.engine.records.model import Model, ModelCard
 from aiida_msml.engine.records.molecule import Molecule
 
 Describe = Callable[[Tensor], Tensor]  # positions (batch, atoms, 3) -> (sites, batch, length), float32
@@ -65,22 +66,40 @@ def _inverse_distances(table: Table, images: int, backend: TorchBackend) -> Desc
 class _Networks:
     """One model's networks for one quantity of one molecule."""
 
-    def __init__(
-        self, model: Model, quantity: Quantity, outputs: int, spans: dict[int, slice], backend: TorchBackend
-    ) -> None:
-        self._spans = spans
-        self._layers = [[backend.put(matrix[:outputs]) for matrix in network] for network in model.layers_for(quantity)]
-        self._state_numbers = backend.put(np.arange(outputs, dtype=np.float32))
+    def __init__(self, model: Model, request: Request, spans: dict[int, slice], backend: TorchBackend) -> None:
+        quantity, self._outputs = request.quantity, request.outputs
+        self._spans, self._backend = spans, backend
+        self._size, self._signs = model.card.matrix_size(quantity), model.card.output_signs()
+        self._layers = [[backend.put(each[: self._outputs]) for each in net] for net in model.layers_for(quantity)]
+        self._state_numbers = backend.put(np.arange(self._outputs, dtype=np.float32))
         self._activation = partial(activate, model.card.network_for(quantity).activation)
+        self._elements = backend.put(request.elements)
 
-    def run(self, descriptors: Tensor) -> tuple[Tensor, list[NetworkPass]]:
-        """(sites, batch, length) -> the sums (batch, outputs), and each network's pass."""
+    def run(self, descriptors: Tensor, wanted: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        """(sites, batch, length) -> the values (batch, outputs), and each wanted one's derivative by the former."""
         passes = [
             NetworkPass(self._layers[element], descriptors[span].flatten(0, 1), self._state_numbers, self._activation)
             for element, span in self._spans.items()
         ]
         outputs = torch.cat([each.outputs for each in passes], dim=1).unflatten(1, descriptors.shape[:2])
-        return outputs.double().sum(1).T, passes
+        geometries = torch.arange(len(wanted), device=wanted.device)
+
+        def slopes(mixtures: Sequence[Tensor | None]) -> Tensor:
+            own = [each.descriptor_gradients(mixture) for each, mixture in zip(passes, mixtures, strict=True)]
+            return torch.cat(own, dim=1).unflatten(1, descriptors.shape[:2])
+
+        if not self._size:
+            spectrum, values = None, outputs.double().sum(1).T
+        else:
+            spectrum = Spectrum(outputs, self._signs, self._size, self._backend)
+            values = spectrum.energies[:, : self._outputs]
+        if not wanted.numel():
+            return values, []
+        if spectrum is None:
+            every = slopes([None] * len(passes))
+            return values, [every[states, :, geometries].transpose(0, 1) for states in wanted.T]
+        mixtures = spectrum.mix(*spectrum.states[geometries[:, None, None], self._elements[wanted]].unbind(2)).float()
+        return values, slopes([mixtures[:, span].flatten(1, 2) for span in self._spans.values()]).unbind()
 
 
 class _TorchEvaluator:
@@ -101,20 +120,15 @@ class _TorchEvaluator:
         return outputs + self._offsets[:, None, None], gradients
 
     def _fill(self, positions: Tensor, wanted: Tensor, outputs: Tensor, gradients: Tensor) -> None:
-        batch, sets = wanted.shape
-        with torch.set_grad_enabled(sets > 0):
+        with torch.set_grad_enabled(wanted.numel() > 0):
             centred = (positions - positions.mean(1, keepdim=True)).requires_grad_()
             descriptors = self._describe(centred)
         values = descriptors.detach().contiguous()
-        outputs[0], passes = self._networks[0].run(values)
+        outputs[0], slopes = self._networks[0].run(values, wanted)
         if len(self._networks) > 1:
-            outputs[1] = self._networks[1].run(values)[0]
-        if sets:
-            slopes = torch.cat([each.descriptor_gradients() for each in passes], dim=1).unflatten(1, (-1, batch))
-            geometries = torch.arange(batch, device=positions.device)
-            for slot in range(sets):
-                weights = slopes[wanted[:, slot], :, geometries].transpose(0, 1)
-                gradients[:, slot] = torch.autograd.grad(descriptors, centred, weights, retain_graph=True)[0]
+            outputs[1] = self._networks[1].run(values, wanted[:, :0])[0]
+        for slot, weights in enumerate(slopes):
+            gradients[:, slot] = torch.autograd.grad(descriptors, centred, weights, retain_graph=True)[0]
 
 
 class TorchPotential(ModelPotential):
@@ -127,12 +141,12 @@ class TorchPotential(ModelPotential):
         main, second = read_models(model, molecule, auxiliary)
         super().__init__(main, molecule, second)
 
-    def _evaluator(self, models: Sequence[Model], quantity: Quantity, outputs: int, offsets: list[float]) -> Evaluator:
+    def _evaluator(self, models: Sequence[Model], request: Request) -> Evaluator:
         card, backend = models[0].card, self.backend
         descriptor = make_descriptor(card, self._molecule.symbols)
         if isinstance(descriptor, AniDescriptor):
             describe = _ani(card, descriptor, backend)
         else:
             describe = _inverse_distances(descriptor.constants, descriptor.sites, backend)
-        networks = [_Networks(each, quantity, outputs, descriptor.spans, backend) for each in models]
-        return _TorchEvaluator(describe, networks, outputs, backend.put(np.array(offsets)))
+        networks = [_Networks(each, request, descriptor.spans, backend) for each in models]
+        return _TorchEvaluator(describe, networks, request.outputs, backend.put(np.array(request.offsets)))
