@@ -1,6 +1,7 @@
 """The benchmarks by name, in the order of a whole run: the longest come last. Each yields rows."""
 
 from benchmarks import (
+    crossings,
     dynamics,
     extras,
     gpu,
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "hexafluorobutene": photodynamics.hexafluorobutene,
     "nanosecond": photodynamics.nanosecond,
     "merging": merging.merged_model,
+    "crossings": crossings.crossings,
     "graph": graph.graph,
     "training-race": training.training_race,
 }
