@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from aiida_msml.engine.formats.trajectories import write_hops, write_trajectorie
 from aiida_msml.engine.records.ensemble import Outcome, write_ensemble
 from tests.engine import foreign_runs as runs
 from tests.engine.foreign_runs import Truth, imported, write_extxyz, write_newtonx, write_pyrai2md, write_sharc
+from tests.engine.molecules import morse
 
 TRUTH = Truth()
 
@@ -253,6 +255,35 @@ def test_exports_read_back(tmp_path, name, write):
         assert (ensemble.summary(), ensemble.stride, ensemble.names) == (summary, 4, [f"{name}: a", f"{name}: b"])
         for found, expected in zip(content(ensemble), before, strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "write"), [("out.xyz", write_trajectories), ("out.h5", write_ensemble)])
+def test_our_own_ensemble_reads_back(run, tmp_path, name, write):
+    ours = run(morse(), trajectories=8, duration=40, stop_after_ground_state=5, energy_interval=1, geometry_interval=2)
+    write(tmp_path / name, ours)
+    hops = ours.hops if name.endswith("h5") else ours.hops[~ours.hops["frustrated"]]
+    columns = ["trajectory", "step", "source", "target", "frustrated"]
+    with imported(tmp_path, tmp_path / name) as ensemble:
+        assert (ensemble.time_step, ensemble.stride, ensemble.warnings) == (ours.time_step, ours.stride, "")
+        assert len(hops) and sorted(ensemble.hops[columns].tolist()) == sorted(hops[columns].tolist())
+        assert ensemble.summary()["outcomes"] == ours.summary()["outcomes"]
+        np.testing.assert_array_equal(populations(ensemble).populations, populations(ours).populations)
+        np.testing.assert_array_equal(ensemble.positions[:], ours.positions[:])
+        every = ours.stride // ensemble.energy_stride
+        np.testing.assert_array_equal(ensemble.energies[:, ::every], ours.energies[:, ::2])
+
+
+@pytest.mark.parametrize(("write", "name"), TEXT_FILES)
+@given(st.floats(0, 1), st.integers(0, 200), st.sampled_from(["", "\n", "\0", "9", "-", "nan", " 1e999 ", "*" * 12]))
+def test_a_spoilt_file_is_read_or_refused(write, name, share, length, filling):
+    with tempfile.TemporaryDirectory() as scratch, suppress(InputError):
+        path = write(folder := Path(scratch) / "run", TRUTH) / name
+        content = path.read_text()
+        start = int(share * len(content))
+        path.write_text(content[:start] + filling + content[start + length :])
+        with imported(Path(scratch), folder) as ensemble:
+            assert np.isfinite(ensemble.positions[0, : ensemble.stored_frames(False)[0]]).all()
+            assert 0 <= ensemble.states[0].min() <= ensemble.states[0].max() < ensemble.n_states
 
 
 def test_hop_geometries_load_in_ase_and_as_geometries_to_label(tmp_path):

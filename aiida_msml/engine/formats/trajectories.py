@@ -24,6 +24,7 @@ class _Comments:
         self._states, self._number = ensemble.states[row], ending["trajectory"]
         # Every frame names its trajectory's outcome, so that a broken one cannot pass for a good one.
         self._common = {"outcome": Outcome(ending["outcome"]).name.lower(), "last_step": ending["step"]}
+        self._common["ensemble_steps"] = ensemble.steps
         if ending["isomer"]:
             self._common["isomer"] = ending["isomer"]
         if ending["uncertain_step"] >= 0:

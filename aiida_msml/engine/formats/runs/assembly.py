@@ -60,7 +60,7 @@ class Survey:
         if run.state_names:
             self._agree(run, "states", tuple(run.state_names), shown=" ".join)
         self._firsts.setdefault("start", (run.name, run.start_time))
-        self.count, self.steps = self.count + 1, max(self.steps, int(run.steps[-1]))
+        self.count, self.steps = self.count + 1, max(self.steps, int(run.steps[-1]), run.least_steps)
         self.highest_state = max(self.highest_state, int(run.states.max()))
         # Hops and the end may have geometries of their own, between those at the stride.
         regular = np.setdiff1d(run.drawn[:-1], run.hop_rows)

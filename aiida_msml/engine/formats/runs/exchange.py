@@ -86,9 +86,10 @@ def _from_entries(group: Iterable[extxyz.Entry], name: str, key: str) -> Run:
             row = text.numbers([entry.info.get(each, "nan").lower() for each in ("time", "state", "step", KINETIC_KEY)])
             if not (0 <= row[0] < np.inf and 0 <= row[1] < 128 and row[1].is_integer()):
                 raise ValueError("`time` must be in fs from 0, and `state` a whole number from 0")
-            scalars.append(row)
+            scalars.append(row.reshape(4))
             decimals = max(decimals, len(entry.info["time"].partition(".")[2]))
-            positions.append(text.numbers([word.lower() for row in entry.rows for word in row[start : start + 3]]))
+            words = [word.lower() for atom in entry.rows for word in atom[start : start + 3]]
+            positions.append(text.numbers(words).reshape(len(species), 3))
             for label, values in lists.items():
                 values.append(text.numbers(entry.info.get(label, "").lower().replace(", ", " ").split()))
         except ValueError as error:
@@ -109,16 +110,18 @@ def _from_entries(group: Iterable[extxyz.Entry], name: str, key: str) -> Run:
     try:
         outcome = Outcome[info["outcome"].upper()] if "outcome" in info else None
         ending = {column: int(info[column]) for column in ENDING_KEYS if column in info}
-        unfinished = counted[-1] < int(info.get("last_step", 0))
+        unfinished, least_steps = counted[-1] < int(info.get("last_step", 0)), int(info.get("ensemble_steps", 0))
     except (KeyError, ValueError):
-        raise InputError(f"`outcome`, `isomer` or `last_step` is wrong in the frame at line {first.line}") from None
+        raise InputError(
+            f"`outcome`, `isomer` or a count of steps is wrong in the frame at line {first.line}"
+        ) from None
     molecule = model.molecule
     return Run(
         molecule,
         time_step,
         steps,
         states[kept].astype(int),
-        np.array(positions).reshape(len(kept), -1, 3)[kept],
+        np.array(positions)[kept],
         energies=_stacked(lists["energies"], n_states, n_states, "energies", kept),
         kinetic_energies=kinetic[kept],
         oscillator_strengths=_stacked(
@@ -128,6 +131,7 @@ def _from_entries(group: Iterable[extxyz.Entry], name: str, key: str) -> Run:
         state_names=names,
         electrons={each: getattr(molecule, each) for each in ("charge", "multiplicity") if each in info},
         start_time=start_time,
+        least_steps=least_steps,
         outcome=Outcome.CUT_OFF if unfinished else outcome,
         ending=ending,
         name=info.get("name", f"trajectory {key}" if key else ""),
@@ -152,7 +156,7 @@ def read_hdf5(files: Files, labels: bool) -> Iterator[Run]:
         with open_ensemble(files["h5"]) as ensemble:
             for row, name in enumerate(ensemble.names):
                 yield replace(_from_ensemble(ensemble, row), name=name)
-    except (KeyError, IndexError) as error:
+    except (LookupError, RuntimeError) as error:
         raise InputError(f"it lacks a part of an ensemble ({error})") from None
 
 
@@ -177,6 +181,7 @@ def _from_ensemble(ensemble: Ensemble, row: int) -> Run:
         state_names=ensemble.state_names,
         electrons={"charge": molecule.charge, "multiplicity": molecule.multiplicity},
         start_time=ensemble.start_time,
+        least_steps=ensemble.steps,
         outcome=Outcome(ending["outcome"]),
         ending={column: int(ending[column]) for column in (*ENDING_KEYS, "n_modes")},
         program=ensemble.program,

@@ -64,7 +64,7 @@ def _reader(read: Callable[[_Elements], Run]) -> Callable[[Files, bool], Iterato
                 yield read(_Elements(file))
         except InputError:
             raise
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
             raise InputError(f"it lacks a part of a trajectory ({error})") from None
 
     return read_file

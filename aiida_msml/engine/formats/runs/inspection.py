@@ -7,10 +7,11 @@ from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.runs.run import Run, of_state
+from aiida_msml.engine.formats.runs.run import SERIES, Run, of_state
 from aiida_msml.engine.geometry import pair_distances
 from aiida_msml.engine.records.ensemble import BROKEN, Outcome
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, OVERLAP_FRACTION
+from aiida_msml.engine.settings.dynamics import MAX_STEPS
 
 SHORT_FRACTION = 0.65  # of a covalent bond; triple bonds have 0.77
 MAX_SPEED = 1.0  # Angstrom / fs, which a proton has at 50 eV
@@ -36,6 +37,10 @@ def inspected(run: Run, max_energy_drift: float | None) -> Run:
     if not len(drawn) or run.steps[drawn[0]] != 0:
         start = f" (its first is at {run.time_at(drawn[0])})" if len(drawn) else ""
         raise InputError(f"its initial geometry is missing{start}")
+    if run.positions.shape[1] != run.molecule.n_atoms:
+        raise InputError("its geometries do not fit its atoms")
+    if run.steps[-1] > MAX_STEPS:
+        raise InputError(f"it has over {MAX_STEPS:,} steps")
     if run.states.min() < 0 or run.states.max() >= (run.n_states or 128):
         raise InputError(f"it is in a state that is not one of its {run.n_states}")
     stretches = squareform(pair_distances(run.positions[0]) / run.molecule.bond_lengths)
@@ -50,6 +55,10 @@ def inspected(run: Run, max_energy_drift: float | None) -> Run:
         run = run.noting(f"A position is not finite at {_frames(run, bad[:1])}, so it counts as broken there.")
         run = _ended(run, int(drawn[drawn < bad[0]][-1]), Outcome.NON_FINITE)
     run = run[: run.drawn[-1] + 1]
+    for name in SERIES:
+        if (values := getattr(run, name)) is not None and np.isinf(values).any():
+            values[np.isinf(values)] = np.nan
+            run = run.noting(f"Some of its {name.replace('_', ' ')} are infinite, and left out.")
     return _check_energy(_check_motion(_check_bonds(run)), max_energy_drift)
 
 

@@ -51,6 +51,7 @@ class Run:
     one_spin: int | None = None  # how many of the first states share a spin, if not all do
     electrons: Mapping[str, int] = field(default_factory=dict)  # `charge` and `multiplicity`, where stated
     start_time: float = 0.0  # the program's clock at step 0
+    least_steps: int = 0  # of the ensemble, where an export says how long that was
     outcome: Outcome | None = None  # where the files say how it ended
     relaxed_after: float | None = None  # fs in the ground state after which the program was told to stop
     ending: Mapping[str, int] = field(default_factory=dict)  # further columns of the table `endings`

@@ -50,6 +50,8 @@ def read(files: Files, labels: bool) -> Iterator[Run]:
     if not main or stride > 1 or not symbols:
         written = {role: path for role, path in files.items() if not main or path.stat().st_size}
         found, time_step, others = _other_tables(written, time_step)
+        if symbols and found and molecule_of(symbols).numbers != molecule_of(found).numbers:
+            raise InputError("its output.xyz has other atoms than its output.dat or geom")
         symbols, tables = symbols or found, tables + others
     if not symbols or "positions" not in tables[0].columns:
         raise InputError("it has neither output.xyz nor an output.dat with atoms and frames")

@@ -16,6 +16,7 @@ from aiida_msml.engine.formats.text import open_text
 
 CHUNK = 2**22
 MAX_FRAME_BYTES = 2**27
+MAX_CLOCK = 1e12
 MAX_DAMAGED_SHARE = 0.1
 OVERFLOW = re.compile(r"\*{4,}")  # Fortran's way to print a number that does not fit
 NUMBER_FIRST = re.compile(r"\s*[-+]?\.?\d")
@@ -88,11 +89,11 @@ def read_table(name: str, texts: Iterable[Any], parse: Callable[[Any], Frame]) -
     for count, text in enumerate(texts, 1):
         try:
             frame = parse(text)
-            if not 0 <= frame["clock"] < np.inf:
+            if not 0 <= frame["clock"] < MAX_CLOCK:
                 raise ValueError(f"{frame['clock']} is no step or time")
         except InputError:
             raise
-        except (ValueError, LookupError) as error:
+        except (ValueError, OverflowError, LookupError) as error:
             cause = f"frame {count - 1}: {'a part is missing' if isinstance(error, LookupError) else error}"
         else:
             frames.append(frame)
