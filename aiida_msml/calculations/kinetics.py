@@ -1,10 +1,12 @@
-"""The job that turns an ensemble into its kinetics."""
+"""The job that turns an ensemble into its kinetics, and the calcfunction that compares two ensembles."""
 
-from aiida.engine import CalcJobProcessSpec
+from aiida import orm
+from aiida.engine import CalcJobProcessSpec, calcfunction
 
 from aiida_msml.calculations.base import EngineCalculation
 from aiida_msml.calculations.inputs import Inputs
 from aiida_msml.data_types import EnsembleData, KineticsData
+from aiida_msml.engine.analysis.comparison import compare_kinetics
 from aiida_msml.engine.settings.kinetics import KineticsSettings
 
 
@@ -28,3 +30,10 @@ class KineticsCalculation(EngineCalculation):
     @classmethod
     def check(cls, settings: KineticsSettings, inputs: Inputs) -> None:
         check_kinetics(settings, inputs["ensemble"])
+
+
+@calcfunction
+def compare_ensembles(first: EnsembleData, second: EnsembleData, settings: orm.Dict) -> orm.Dict:
+    """`settings` are `KineticsSettings`. It takes seconds for thousands of trajectories, so no workchain calls it."""
+    with first.open() as one, second.open() as other:
+        return orm.Dict(compare_kinetics(one, other, KineticsSettings.parse(settings.get_dict())))

@@ -139,7 +139,7 @@ def status(node: str | None, wait: bool) -> Result:
 @click.option("--csv", "folder", type=click.Path(file_okay=False, path_type=Path), help="Write charts' numbers here.")
 @click.option("--force", is_flag=True, help="Overwrite CSV files in that folder.")
 def report(node: str, output: Path | None, folder: Path | None, force: bool) -> Result:
-    """Write the HTML report of a study, of dynamics, or of an analysis."""
+    """Write the HTML report of a study, dynamics, an analysis or a comparison."""
     from aiida_msml.cli.describe import find_process
 
     process = find_process(node)

@@ -7,7 +7,10 @@ from aiida_msml.engine.records.kinetics import Record, decode_kinetics
 
 
 class KineticsData(RecordData):
-    """One JSON file. The attribute `half_lives` (fs) has an entry for each starting isomer."""
+    """One JSON file. The attributes `half_lives`, `lifetimes` (fs) and `yields` have an entry for each isomer.
+
+    Yields are by the user's rules if there are any, and by bonding otherwise. What is not determined is None.
+    """
 
     suffix = ".json"
 
@@ -17,7 +20,16 @@ class KineticsData(RecordData):
 
     def describe(self) -> dict[str, Any]:
         kinetics = self.read()
+        isomers = kinetics["isomers"]
         return {
             "formula": kinetics["formula"],
-            "half_lives": [one["half_life"]["value"] for one in kinetics["isomers"]],
+            "states": len(kinetics["states"]),
+            "trajectories": sum(isomer["trajectories"] for isomer in isomers),
+            "half_lives": [isomer["half_life"]["value"] for isomer in isomers],
+            "lifetimes": [isomer["lifetime"] and isomer["lifetime"]["value"] for isomer in isomers],
+            "yields": [_yields(isomer["products"].get("rules", isomer["products"]["bonding"])) for isomer in isomers],
         }
+
+
+def _yields(found: Record) -> dict[str, float] | None:
+    return {one["name"]: one["yield"]["value"] for one in found["products"]} if found["has_yields"] else None

@@ -2,7 +2,7 @@
 
 import base64
 import csv
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO, StringIO
 from itertools import zip_longest
@@ -44,10 +44,10 @@ class Chart:
         return "data:text/csv;charset=utf-8;base64," + base64.b64encode(self.csv.encode()).decode()
 
 
-def panels(count: int, height: float = 3.1) -> tuple[Figure, Any]:
+def panels(count: int, height: float = 3.1, width_ratios: Sequence[float] | None = None) -> tuple[Figure, Any]:
     """A figure as wide as the page, and its axes in a row."""
     figure = Figure((9.6, height), layout="constrained")
-    axes = figure.subplots(1, count, squeeze=False)[0]
+    axes = figure.subplots(1, count, squeeze=False, width_ratios=width_ratios)[0]
     for panel in axes:
         panel.set_prop_cycle(color=COLOURS)
         panel.spines[["top", "right"]].set_visible(False)

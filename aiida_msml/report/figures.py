@@ -1,10 +1,9 @@
-"""The charts of active learning, the trust check and state populations."""
+"""The charts of active learning and the trust check."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from aiida import orm
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from aiida_msml.engine.analysis.accuracy import Pair, quantities
@@ -84,19 +83,3 @@ def parity(pairs: Sequence[Pair]) -> Chart:
     axes[0].legend(frameon=False, fontsize="small")
     columns = dict(zip(("quantity", "frames", "reference", "model"), zip(*table, strict=True), strict=True))
     return Chart.of("parity", figure, "Model against reference: energies, gaps and forces", columns)
-
-
-def populations(arrays: orm.ArrayData) -> list[Chart]:
-    """One figure per starting isomer."""
-    time, charts = arrays.get_array("time"), []
-    for curves in zip(*(arrays.get_array(name) for name in ("populations", "lower", "upper")), strict=True):
-        figure, [panel] = panels(1, height=3.6)
-        columns = {"time (fs)": time}
-        for state, (share, lower, upper) in enumerate(zip(*curves, strict=True)):
-            [line] = panel.plot(time, share, label=f"$S_{{{state}}}$")
-            panel.fill_between(time, lower, upper, color=line.get_color(), alpha=0.25, linewidth=0)
-            columns |= {f"S{state}": share, f"S{state} lower": lower, f"S{state} upper": upper}
-        panel.set(xlabel="Time (fs)", ylabel="Population", xlim=(0, time[-1]), ylim=(-0.02, 1.02))
-        panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-        charts.append(Chart.of(f"populations-{len(charts)}", figure, "State populations against time", columns))
-    return charts

@@ -7,14 +7,16 @@ import yaml
 from aiida import orm
 
 from aiida_msml.calculations.inputs import in_order
-from aiida_msml.data_types import EnsembleData
+from aiida_msml.calculations.kinetics import compare_ensembles
 from aiida_msml.engine.analysis.accuracy import match
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.settings.jobs import LabelSettings
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.report import figures
+from aiida_msml.report.comparison import comparison_context
+from aiida_msml.report.kinetics import kinetics_sections
+from aiida_msml.report.origin import origin_of
 from aiida_msml.report.rendering import render, write_tables
-from aiida_msml.workchains.lookup import LOOP, STUDY, job_that_ran, loop_that_gave, results_of
+from aiida_msml.workchains.lookup import LOOP, STUDY, results_of
 
 STUDIES = (STUDY, LOOP)
 LISTED_NODES = ("model", "dataset", "thresholds", "ensemble", "kinetics")
@@ -23,11 +25,14 @@ LISTED_NODES = ("model", "dataset", "thresholds", "ensemble", "kinetics")
 def write_report(
     process: orm.ProcessNode, path: Path | str, csv_folder: Path | str | None = None, force: bool = False
 ) -> list[Path]:
-    """Report on a study or an active-learning loop, also before it ends, or on finished dynamics or analysis.
+    """Report on a study or an active-learning loop, also before it ends, or on dynamics, analysis or a comparison.
 
     Gives the tables written to `csv_folder`, one for each chart. Other files there are overwritten only by `force`.
     """
-    page, charts = render("report.html", _context(process))
+    if process.process_label == compare_ensembles.__name__:
+        page, charts = render("comparison.html", comparison_context(process))
+    else:
+        page, charts = render("report.html", _context(process))
     tables = write_tables(charts, Path(csv_folder), force) if csv_folder else []
     Path(path).write_text(page, encoding="utf-8")
     return tables
@@ -46,18 +51,14 @@ def _context(process: orm.ProcessNode) -> dict[str, Any]:
         "settings": yaml.safe_dump(settings, default_flow_style=None, width=100),
         "nodes": {port: nodes[port] for port in LISTED_NODES if port in nodes},
         "modes": [node.base.attributes.get("frequencies") for node in in_order(outputs.get("modes", {}))],
-        **dict.fromkeys(("study", "summary", "ensemble", "direct", "imported")),
+        **dict.fromkeys(("study", "summary", "ensemble", "kinetics", "direct", "imported")),
     }
     if "ensemble" in nodes:
-        context.update(_origin(nodes["ensemble"]))
+        context.update(origin_of(nodes["ensemble"]))
     if process.process_type in STUDIES:
         context.update(_learning(StudySettings.parse(settings), outputs))
-    if "populations" in outputs:
-        context.update(
-            ensemble=nodes["ensemble"].base.attributes.all,
-            half_lives=outputs["populations"].base.attributes.get("half_lives"),
-            population_charts=figures.populations(outputs["populations"]),
-        )
+    if outputs.keys() & {"populations", "kinetics"}:
+        context.update(ensemble=nodes["ensemble"].base.attributes.all, kinetics=kinetics_sections(outputs))
     return context
 
 
@@ -71,19 +72,6 @@ def _subject(nodes: dict[str, Any]) -> dict[str, Any]:
         "formula": nodes["ensemble"].base.attributes.get("formula"),
         "isomers": [f"isomer {n}" for n in range(count)],
     }
-
-
-def _origin(ensemble: EnsembleData) -> dict[str, Any]:
-    """What the trajectories moved on, and the verdict of the loop that made it, if that is a model."""
-    job: Any = job_that_ran(ensemble)
-    if job is None:
-        return {"imported": True, "flagged": False, "decay_gap": None}
-    origin = {"flagged": "thresholds" in job.inputs, "decay_gap": job.outputs.summary["decay_gap"]}
-    if reference := job.inputs.settings.get("reference"):
-        origin["direct"] = LabelSettings.parse({"reference": reference}).reference.level
-    elif loop := loop_that_gave(job.inputs.model):
-        origin["summary"] = loop.outputs.summary.get_dict()
-    return origin
 
 
 def _learning(study: StudySettings, outputs: dict[str, Any]) -> dict[str, Any]:

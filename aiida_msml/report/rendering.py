@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from aiida_msml.engine.analysis.findings import femtoseconds, share
 from aiida_msml.engine.errors import InputError
 from aiida_msml.report.charts import Chart
 
@@ -18,6 +19,7 @@ def render(template: str, context: dict[str, Any]) -> tuple[str, list[Chart]]:
     environment.globals["note_shown"] = charts.append
     environment.filters["number"] = lambda value, digits=3: "n/a" if value is None else f"{value:.{digits}f}"
     environment.filters["percent"] = lambda value: f"{100 * value:.1f} %"
+    environment.filters.update(fs=femtoseconds, share=share)
     return environment.get_template(template).render(context), charts
 
 

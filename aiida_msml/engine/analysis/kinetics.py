@@ -1,21 +1,89 @@
 """The kinetics of an ensemble, for each starting isomer."""
 
-from aiida_msml.engine.analysis.populations import half_life, populations, populations_by_isomer
-from aiida_msml.engine.records.ensemble import Ensemble
-from aiida_msml.engine.records.kinetics import Record
-from aiida_msml.engine.settings.kinetics import KineticsSettings
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from aiida_msml.engine.analysis.histories import Histories, Shares
+from aiida_msml.engine.analysis.hop_geometries import describe_hops
+from aiida_msml.engine.analysis.lifetimes import Lifetimes, find_lifetimes
+from aiida_msml.engine.analysis.populations import half_life, isomer_masks, state_histories, times_of
+from aiida_msml.engine.analysis.products import find_products
+from aiida_msml.engine.analysis.species import Reactant
+from aiida_msml.engine.analysis.spectrum import find_spectrum
+from aiida_msml.engine.analysis.traces import find_traces
+from aiida_msml.engine.arrays import Bools, Floats
+from aiida_msml.engine.randomness import derive_seed
+from aiida_msml.engine.records.ensemble import Ensemble, Outcome
+from aiida_msml.engine.records.kinetics import Record, as_json_data
+from aiida_msml.engine.settings.kinetics import Coordinate, KineticsSettings
+
+MAX_STARTS = 200  # that show the reactant's bonds and spread
+
+
+class Isomer(NamedTuple):
+    """The trajectories from one starting isomer."""
+
+    included: Bools
+    starts: Floats
+    reactant: Reactant
+    states: Histories
+    populations: Shares
+    lifetimes: Lifetimes
+    products: dict[str, Record]
+
+
+def follow_isomers(
+    ensemble: Ensemble, states: Histories, settings: KineticsSettings, purpose: str = "bootstrap"
+) -> Iterator[Isomer]:
+    """Each `purpose` has resamples of its own."""
+    settings.check(ensemble.molecule, ensemble.n_states)
+    for number, included in enumerate(isomer_masks(ensemble)):
+        rows, own = np.flatnonzero(included)[:MAX_STARTS], states.select(included)
+        starts = ensemble.gather(ensemble.positions, rows, np.zeros_like(rows))
+        reactant, populations = Reactant(ensemble.molecule, starts), own.estimate(times_of(ensemble))
+        random = np.random.default_rng(derive_seed(settings.seed, purpose, number))
+        lifetimes = find_lifetimes(own, populations, ensemble.time_step, settings.resamples, random)
+        products = find_products(ensemble, included, states, reactant, settings)
+        yield Isomer(included, starts, reactant, own, populations, lifetimes, products)
 
 
 def analyse_kinetics(ensemble: Ensemble, settings: KineticsSettings) -> Record:
-    settings.check(ensemble.molecule, ensemble.n_states)
-    whole = populations(ensemble)
-    isomers = [
-        {"half_life": {"value": half_life(one.time, one.populations[one.populations[:, 0].argmax()])}}
-        for one in populations_by_isomer(ensemble)
-    ]
-    return {
-        "formula": ensemble.molecule.formula,
-        "time": whole.time,
-        "populations": whole.populations,
-        "isomers": isomers,
-    }
+    """As JSON data. The outer `populations` are those of all the isomers together."""
+    states, time = state_histories(ensemble), times_of(ensemble)
+    uncertain = ensemble.endings["uncertain_step"] >= 0
+    while_certain = state_histories(ensemble, certain_only=True) if uncertain.any() else None
+    isomers = []
+    for isomer in follow_isomers(ensemble, states, settings):
+        included, endings = isomer.included, ensemble.endings[isomer.included]
+        hops = describe_hops(ensemble, included, isomer.reactant, isomer.starts, settings)
+        mapped = [Coordinate.parse(axis["coordinate"]) for one in hops if one["map"] for axis in one["map"]["axes"]]
+        record = {
+            "trajectories": len(endings),
+            "outcomes": Counter(Outcome(outcome).name.lower() for outcome in endings["outcome"].tolist()),
+            "lost": isomer.states.lost,
+            "uncertain": uncertain[included].sum(),
+            **{name: getattr(isomer.populations, name) for name in ("observed", "populations", "lower", "upper")},
+            **isomer.lifetimes.record,
+            "products": isomer.products,
+            "hops": hops,
+            "traces": find_traces(ensemble, included, states, mapped[:2] or settings.hop_map),
+            "spectrum": find_spectrum(ensemble, endings["isomer"][0], settings.spectrum),
+        }
+        if while_certain:
+            curves = while_certain.select(included).estimate(time).populations
+            record["half_life"]["while_certain"] = half_life(time, curves[record["initial_state"]])
+        isomers.append(record)
+    kinetics: Record = as_json_data(
+        {
+            "formula": ensemble.molecule.formula,
+            "states": ensemble.state_names,
+            "settings": settings.resolved(),
+            "time": time,
+            "populations": states.estimate(time).populations,
+            "isomers": isomers,
+        }
+    )
+    return kinetics

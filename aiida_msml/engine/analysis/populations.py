@@ -1,73 +1,69 @@
 """State populations over time, with confidence bands."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from aiida_msml.engine.analysis.histories import BLOCK_ENTRIES, LOST, Histories, Shares, changes
 from aiida_msml.engine.arrays import Bools, Floats
 from aiida_msml.engine.records.ensemble import Ensemble, Outcome
 
 MAX_TIMES = 2001
-TWO_SIDED_95 = 1.96
-BLOCK_ENTRIES = 2**22
+STOPPED = (Outcome.RELAXED, Outcome.DECAYED)  # on purpose, in the ground state
+MAX_STRANDED = 0.05
 
 
-@dataclass(frozen=True)
-class Populations:
-    """All but `time` and `observed` are (states, times), and NaN once no trajectory is left to observe."""
+def state_histories(ensemble: Ensemble, certain_only: bool = False) -> Histories:
+    """A trajectory that was stopped in the ground state stays there. Any other is lost after its last step.
 
-    time: Floats
-    observed: Floats  # how many trajectories have a known state at each time
-    populations: Floats
-    lower: Floats
-    upper: Floats
-
-
-def populations(ensemble: Ensemble, included: Bools | None = None) -> Populations:
-    """The Aalen-Johansen estimate, with 95 % Wilson bands on the trajectories still observed.
-
-    Without losses this is the plain share of trajectories in each state. A trajectory that was stopped in
-    the ground state stays there. One that broke counts until it did, and from then on follows the others in
-    its state: dropping it would favour whichever states break less.
+    With `certain_only`, it is lost after its first uncertain step.
     """
-    n_states, endings = ensemble.n_states, ensemble.endings
-    every = -(-ensemble.steps // (MAX_TIMES - 1))
-    steps = np.arange(0, ensemble.steps + 1, every)
-    occupied = np.zeros((len(steps), n_states))
-    moves = np.zeros((len(steps), n_states, n_states))
-    block = max(1, BLOCK_ENTRIES // len(steps))
+    events, block = [], max(1, BLOCK_ENTRIES // (ensemble.steps + 1))
     for start in range(0, len(ensemble), block):
-        rows = slice(start, start + block)
-        states = ensemble.states[rows, ::every].astype(int)
-        grounded = np.isin(endings["outcome"][rows], (Outcome.RELAXED, Outcome.DECAYED))
-        states[grounded[:, None] & (steps >= endings["step"][rows, None])] = 0
-        if included is not None:
-            states = states[included[rows]]
-        known = states >= 0
-        times = np.broadcast_to(np.arange(len(steps)), states.shape)[known]
-        earlier = np.concatenate([states[:, :1], states[:, :-1]], axis=1)[known]
-        np.add.at(occupied, (times, states[known]), 1)
-        np.add.at(moves, (times, earlier, states[known]), 1)
-
-    observed = occupied.sum(axis=1)
-    shares = np.empty_like(occupied)
-    current = occupied[0] / observed[0]
-    for time, counts in enumerate(moves):
-        totals = counts.sum(axis=1, keepdims=True)
-        shares[time] = current = current @ np.divide(counts, totals, out=np.eye(n_states), where=totals > 0)
-    shares = np.where(observed > 0, shares.T.clip(0, 1), np.nan)
-    weight = TWO_SIDED_95**2 / np.maximum(observed, 1)
-    centre = (shares + weight / 2) / (1 + weight)
-    half_width = np.sqrt(weight * shares * (1 - shares) + weight**2 / 4) / (1 + weight)
-    return Populations(steps * ensemble.time_step, observed, shares, centre - half_width, centre + half_width)
+        states, endings = ensemble.states[start : start + block], ensemble.endings[start : start + block]
+        for row in np.flatnonzero(np.isin(endings["outcome"], STOPPED)):
+            states[row, endings["step"][row] :] = 0
+        for row in np.flatnonzero(certain_only & (endings["uncertain_step"] >= 0)):
+            states[row, endings["uncertain_step"][row] + 1 :] = LOST
+        events.append(changes(states, ensemble.time_step, start))
+    return Histories(len(ensemble), ensemble.n_states, np.concatenate(events))
 
 
-def populations_by_isomer(ensemble: Ensemble) -> list[Populations]:
+def even_times(time_step: float, duration: float, most: int = MAX_TIMES) -> Floats:
+    """Every step, or every so many."""
+    steps = round(duration / time_step)
+    return np.arange(0, steps + 1, max(1, -(-steps // (most - 1)))) * time_step
+
+
+def times_of(ensemble: Ensemble) -> Floats:
+    return even_times(ensemble.time_step, ensemble.steps * ensemble.time_step)
+
+
+def isomer_masks(ensemble: Ensemble) -> list[Bools]:
     isomers = ensemble.endings["isomer"]
-    return [populations(ensemble, isomers == isomer) for isomer in np.unique(isomers)]
+    return [isomers == isomer for isomer in np.unique(isomers)]
+
+
+def populations(ensemble: Ensemble) -> Shares:
+    return state_histories(ensemble).estimate(times_of(ensemble))
+
+
+def populations_by_isomer(ensemble: Ensemble) -> list[Shares]:
+    histories = state_histories(ensemble)
+    return [histories.select(included).estimate(times_of(ensemble)) for included in isomer_masks(ensemble)]
+
+
+def followed_until(found: Shares) -> float:
+    """The last time at which trajectories are left to show how the excited states decay."""
+    followed = (found.observed > 0) & (found.stranded[1:].sum(axis=0) <= MAX_STRANDED)
+    return float(found.time[followed][-1])
+
+
+def half_lives(time: Floats, curves: Floats) -> Floats:
+    """When each of the curves (times, ...) first falls to half its start, or infinity."""
+    below = (curves <= curves[0] / 2 + 1e-9) & (curves[0] > 0)
+    return np.where(below.any(axis=0), time[below.argmax(axis=0)], np.inf)
 
 
 def half_life(time: Floats, population: Floats) -> float | None:
     """When a population first falls to half its starting value, if it does."""
-    below = np.flatnonzero(population <= population[0] / 2)
-    return float(time[below[0]]) if len(below) and below[0] else None
+    found = float(half_lives(time, population))
+    return found if np.isfinite(found) else None

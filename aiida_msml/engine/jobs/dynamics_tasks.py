@@ -19,7 +19,8 @@ from aiida_msml.engine.records.model import read_card
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.records.starts import InitialConditions, NormalModes
 from aiida_msml.engine.records.thresholds import Thresholds
-from aiida_msml.engine.sampling.wigner import broaden, sample_initial_conditions
+from aiida_msml.engine.records.transitions import add_transitions, first_transitions, stored_transitions
+from aiida_msml.engine.sampling.wigner import broaden, sample_initial_conditions, unfiltered_transitions
 from aiida_msml.engine.settings.direct_dynamics import DirectEnsembleSettings
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
 from aiida_msml.engine.settings.jobs import BroadenSettings
@@ -70,15 +71,23 @@ def _molecule(job: Job) -> Molecule:
 def _starts(
     job: Job, settings: EnsembleSettings, make_potential: Callable[[], Potential]
 ) -> Iterator[InitialConditions | Ensemble]:
+    """Once the trajectories are written, their file gets the sample for a spectrum, if there is one."""
+    output = job.folder / ENSEMBLE_FILE
     if path := job.path("earlier"):
         with open_ensemble(path) as earlier:
             yield earlier
+            add_transitions(output, stored_transitions(earlier))
     elif path := job.path("initial_conditions"):
         yield InitialConditions.read(path)
     else:
-        starts = sample_initial_conditions(list(map(NormalModes.read, job.paths("modes"))), settings, make_potential())
+        minima, potential = list(map(NormalModes.read, job.paths("modes"))), make_potential()
+        starts = sample_initial_conditions(minima, settings, potential)
         starts.write(job.folder / "sampled_conditions.h5")
+        unfiltered = unfiltered_transitions(minima, settings, potential) if settings.excitation_window else None
         yield starts
+        with open_ensemble(output) as ensemble:
+            transitions = first_transitions(ensemble) if unfiltered is None else unfiltered
+        add_transitions(output, transitions)
 
 
 def _choices(settings: EnsembleSettings, offered: Collection[Extra]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.errors import CalculationError, InputError
@@ -11,6 +12,7 @@ from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.randomness import derive_seed, uniform
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.starts import InitialConditions, NormalModes
+from aiida_msml.engine.records.transitions import transitions_of
 from aiida_msml.engine.sampling.normal_modes import hessian, normal_modes
 from aiida_msml.engine.settings.dynamics import EnsembleSettings, WignerSettings
 from aiida_msml.engine.settings.jobs import BroadenSettings
@@ -73,6 +75,16 @@ def sample_initial_conditions(
         phase_space[:, own], states[own] = _sample_in_window(minima[isomer], settings, numbers[own], potential)
     n_modes = np.array([len(modes.frequencies) for modes in minima])[isomers]
     return InitialConditions(molecule, phase_space[0], phase_space[1], states, isomers, n_modes)
+
+
+def unfiltered_transitions(
+    minima: Sequence[NormalModes], settings: EnsembleSettings, potential: Potential
+) -> NDArray[np.void]:
+    """Of the geometries that these trajectories would start from without an excitation window."""
+    numbers = settings.first_trajectory + np.arange(settings.trajectories)
+    potential.include(potential.offers & {"oscillator_strengths"} if settings.oscillator_strengths else [])
+    found = potential.evaluate_states(sample_geometries(minima, settings, numbers).positions, [])
+    return transitions_of(numbers % len(minima), found.energies, found.oscillator_strengths)
 
 
 def _sample_in_window(

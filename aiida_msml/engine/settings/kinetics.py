@@ -1,8 +1,9 @@
 """Settings of the kinetics: what counts as a product, how hops are sorted, and the statistics."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictInt, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
@@ -15,11 +16,11 @@ MAX_CHAINS = 64
 NO_RULE = "other"
 LONGEST_DISTANCE = 50.0  # Angstrom; a limit beyond it was meant as an angle
 
-Chain = tuple[StrictInt, ...]
+Chain = tuple[int, ...]
 
 
 class Coordinate(Settings):
-    atoms: Chain | tuple[Chain, ...] = Field(max_length=MAX_CHAINS)
+    atoms: Chain | tuple[Chain, ...]
     """Two atoms for a distance, three for an angle or four for a dihedral, counted from 0; or a list of such."""
     combine: Literal["mean", "min", "max"] = "mean"
     """What to take of several."""
@@ -39,8 +40,18 @@ class Coordinate(Settings):
     def periodic(self) -> bool:
         return self.dihedral == "signed"
 
+    @field_validator("atoms", mode="wrap")
+    @classmethod
+    def _read_atoms(cls, value: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return read(value)
+        except ValidationError:
+            raise ValueError("give the atoms' numbers as a list, such as [0, 5], or a list of such lists") from None
+
     @model_validator(mode="after")
     def _check_atoms(self) -> Self:
+        if len(self.chains) > MAX_CHAINS:
+            raise InputError(f"A coordinate combines {len(self.chains)} others: use {MAX_CHAINS} at the most.")
         for chain in self.chains:
             if not len(chain) == len(set(chain)) == self.size or self.size not in COORDINATE_KINDS or min(chain) < 0:
                 raise InputError(
@@ -90,8 +101,8 @@ Rules = dict[str, Annotated[tuple[Range, ...], Field(min_length=1, max_length=MA
 
 
 class SpectrumSettings(Settings):
-    width: float = Field(0.1, ge=0.005, le=2)
-    """Full width at half maximum of each transition's Gaussian, in eV."""
+    width: float | None = Field(None, ge=0.005, le=2)
+    """Full width at half maximum of each transition's Gaussian, in eV. Default: just enough to smooth the sample."""
     unfiltered_starts: bool = False
     """State that imported or given starts are a sample of the ground state that no excitation window or choice of
     bright states has filtered. Only then do they give a spectrum."""
@@ -99,9 +110,9 @@ class SpectrumSettings(Settings):
 
 class KineticsSettings(Settings):
     products: Rules = Field({}, max_length=MAX_RULES)
-    """Each product's name, with a list of ranges that must all hold, such as `{atoms: [2, 0, 1, 8], below: 60}`.
-    Products are also found from changes in bonding, with or without these."""
-    settling_time: float = Field(50, ge=0)
+    """Each product's name, with a range or a list of ranges that must all hold, such as
+    `{atoms: [2, 0, 1, 8], below: 60}`. Products are also found from changes in bonding, with or without these."""
+    settling_time: float = Field(30, ge=0)
     """A trajectory counts towards a yield once it has been in the ground state for this many fs."""
     hop_classes: Rules = Field({}, max_length=MAX_RULES)
     """Classes of hop geometries, written like `products`."""
@@ -114,6 +125,13 @@ class KineticsSettings(Settings):
     """Bootstrap samples of the trajectories, and permutations in a comparison."""
     seed: Seed = 0
     """Seeds those."""
+
+    @field_validator("products", "hop_classes", mode="before")
+    @classmethod
+    def _list_single_ranges(cls, rules: Any) -> Any:
+        if not isinstance(rules, Mapping):
+            return rules
+        return {name: [ranges] if isinstance(ranges, Mapping) else ranges for name, ranges in rules.items()}
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -1,0 +1,110 @@
+"""Half-lives, and lifetimes from fits to the rise of the ground state, with bootstrap errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiida_msml.engine.analysis.histories import Histories, Shares
+from aiida_msml.engine.analysis.intervals import percentile_interval
+from aiida_msml.engine.analysis.populations import even_times, followed_until, half_lives
+from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.records.kinetics import Record
+
+LEAST_SAMPLE = 10  # trajectories for a bootstrap, and decays for a fit
+WINDOW_HALF_LIVES = 20  # a longer tail says nothing more about the decay, and would cost resolution
+FIT_TIMES, GRID, ZOOMS = 401, 31, 4
+LONGEST = 20  # the longest lifetime that is tried, in lengths of the run
+# A fit is poor if it misses by more than this, and by more than sampling explains: Lilliefors's 95 % point for an
+# exponential, over the root of the number of trajectories.
+TOLERATED_MISS, SAMPLING_MISS = 0.05, 1.1
+LEAST_LATENCY = 0.03  # of the lifetime
+
+
+@dataclass(frozen=True)
+class Lifetimes:
+    record: Record
+    samples: dict[str, tuple[float, Floats]]  # each quantity that was determined: its value, and its resamples
+
+
+def rise(time: Floats, lifetime: Floats | float, delay: Floats | float = 0) -> Floats:
+    return np.asarray(-np.expm1(-np.maximum(time - delay, 0) / lifetime))
+
+
+def fit_rise(time: Floats, curves: Floats, delayed: bool) -> Floats:
+    """Least squares of A (1 - exp(-(t - delay)/lifetime)) to (times, curves). Gives rows of A, lifetime and delay.
+
+    A follows linearly, so all the curves are tried on one grid of the other two, which then closes in on them.
+    """
+    limits = np.array([np.log([time[1] / 10, LONGEST * time[-1]]), [0, time[-2] if delayed else 0]])
+    box = limits.copy()
+    for _ in range(ZOOMS + 1):
+        axes = [np.unique(np.linspace(*side, GRID if delayed else GRID**2 // 4)) for side in box]
+        grid = np.stack(np.meshgrid(*axes)).reshape(2, -1)
+        shapes = rise(time, np.exp(grid[0, :, None]), grid[1, :, None])
+        norms = np.linalg.norm(shapes, axis=1)
+        overlaps = shapes @ curves / norms[:, None]
+        best = overlaps.argmax(axis=0)
+        margins = 3 * np.diff(box) / (GRID - 1) * [-1, 1]
+        box = (np.quantile(grid[:, best], [0.005, 0.995], axis=1).T + margins).clip(limits[:, :1], limits[:, 1:])
+    return np.stack([overlaps.max(axis=0) / norms[best], np.exp(grid[0, best]), grid[1, best]])
+
+
+def find_lifetimes(
+    histories: Histories, overview: Shares, time_step: float, resamples: int, random: np.random.Generator
+) -> Lifetimes:
+    """`overview` has the populations over the whole run. The half-life is that of the commonest initial state."""
+    state = int(overview.populations[:, 0].argmax())
+    slowest = max(
+        half_lives(overview.time, curve) for curve in (1 - overview.populations[0], overview.populations[state])
+    )
+    time = even_times(time_step, min(followed_until(overview), WINDOW_HALF_LIVES * slowest))
+    found, every = histories.estimate(time), max(1, -(-(len(time) - 1) // (FIT_TIMES - 1)))
+    halves, grounds = [np.empty(0)], []
+    for shares in histories.bootstrap(time, resamples * (histories.size >= LEAST_SAMPLE), random):
+        halves.append(half_lives(time, shares[state]))
+        grounds.append(shares[0, ::every].copy())
+
+    samples = {"half_life": (float(half_lives(time, found.populations[state])), np.concatenate(halves))}
+    # At the worst, every lost trajectory left the state at once, or never.
+    least, most = found.counts[state], found.counts[state] + histories.size - found.observed
+    bounds = [half_lives(time, counts) for counts in (least, most)]
+    record: Record = {
+        "initial_state": state,
+        "half_life": {**percentile_interval(*samples["half_life"]), "least": bounds[0], "most": bounds[1]},
+        "followed_until": time[-1],
+        "lifetime": None,
+        "delayed_lifetime": None,
+    }
+    decays = histories.events[(histories.events["source"] > 0) & (histories.events["target"] == 0)]
+    if state and len(np.unique(decays["row"][decays["time"] <= time[-1]])) >= LEAST_SAMPLE:
+        ground, resampled = found.populations[0, ::every], np.hstack(grounds)
+        for name, delayed in (("lifetime", False), ("delayed_lifetime", True)):
+            fit, sample = _fit(time[::every], ground, resampled, delayed, histories.size)
+            if not delayed or _has_latency(fit, time_step):
+                record[name], samples[name] = fit, sample
+    return Lifetimes(record, {name: sample for name, sample in samples.items() if np.isfinite(sample[0])})
+
+
+def _fit(
+    time: Floats, ground: Floats, resampled: Floats, delayed: bool, size: int
+) -> tuple[Record, tuple[float, Floats]]:
+    """A lifetime that the run does not outlast is no result: its `value` is NaN."""
+    amplitude, lifetime, delay = fit_rise(time, ground[:, None], delayed)[:, 0].tolist()
+    amplitudes, lifetimes, delays = fit_rise(time, resampled, delayed)
+    miss = float(abs(amplitude * rise(time, lifetime, delay) - ground).max())
+    quality = "poor" if miss > max(TOLERATED_MISS, SAMPLING_MISS / np.sqrt(size)) else "good"
+    if delay + lifetime > time[-1]:
+        quality, lifetime = "too_short", np.nan
+    sample = lifetime, np.where(lifetimes < 0.9 * LONGEST * time[-1], lifetimes, np.inf)
+    return {
+        **percentile_interval(*sample),
+        "amplitude": percentile_interval(amplitude, amplitudes),
+        "delay": percentile_interval(delay, delays),
+        "largest_miss": miss,
+        "quality": quality,
+    }, sample
+
+
+def _has_latency(fit: Record, time_step: float) -> bool:
+    """A hop is dated to a step, so a delay must be surely longer than one."""
+    return fit["quality"] != "too_short" and fit["delay"]["lower"] > max(time_step, LEAST_LATENCY * fit["value"])
