@@ -4,26 +4,38 @@ MSML_HEXAFLUOROBUTENE_MODEL may name a model file with couplings, which saves tr
 """
 
 import os
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-from ase.geometry import get_dihedrals
-
-from aiida_msml.engine.analysis.populations import half_life, populations
+from aiida_msml.engine.analysis.kinetics import analyse_kinetics
+from aiida_msml.engine.analysis.rules import RuleClasses, values_of
 from aiida_msml.engine.formats.extxyz import read_extxyz
 from aiida_msml.engine.potentials.base import Runtime
-from aiida_msml.engine.records.ensemble import SOUND, open_ensemble
+from aiida_msml.engine.records.ensemble import open_ensemble
 from aiida_msml.engine.records.frames import write_dataset
 from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.settings.jobs import MinimumSettings
+from aiida_msml.engine.settings.kinetics import Coordinate, KineticsSettings
 from benchmarks.table import Row
 
-BACKBONE, HYDROGENS = (4, 0, 1, 8), (2, 3)  # the double bond joins atoms 0 and 1
+BACKBONE = (4, 0, 1, 8)  # the double bond joins atoms 0 and 1, which carry the hydrogens 2 and 3
 LONGEST_BOND = 1.6  # Angstrom, from carbon to hydrogen
+OWN_HYDROGENS = {"atoms": [(0, 2), (1, 3)], "combine": "max"}
+INTACT = {**OWN_HYDROGENS, "below": LONGEST_BOND}
+KINETICS = KineticsSettings(
+    products={
+        "trans": [INTACT, {"atoms": BACKBONE, "above": 90}],
+        "cis": [INTACT, {"atoms": BACKBONE, "below": 90}],
+        "carbene": [
+            {**OWN_HYDROGENS, "above": LONGEST_BOND},
+            {"atoms": [(1, 2), (0, 3)], "combine": "min", "below": LONGEST_BOND},
+        ],
+    }
+)
 # Of the 2,100 training points only three are carbenes, so a model breaks on the way to one.
-MIGRATING = "broken as a hydrogen migrates"
+MIGRATING = ("carbene", "broken as carbene", "broken as other")
 CONDITIONS = {"time_step": 0.5, "duration": 500, "temperature": 300, "thermostat": {}}
 # The data come from half a picosecond. At 300 K, slow motions leave them within tens of picoseconds, and break the run.
 LONG_RUN_KELVIN = 50
@@ -78,8 +90,7 @@ def _large_models(session):
 
 
 def _is_trans(positions):
-    chain = positions[:, BACKBONE].swapaxes(0, 1)
-    return abs(get_dihedrals(*np.diff(chain, axis=0)) - 180) < 90
+    return values_of(Coordinate(atoms=BACKBONE), positions) > 90
 
 
 @cache
@@ -103,21 +114,11 @@ def _run(session, title, settings, **files):
     return job, open_ensemble(job["folder"] / "ensemble.h5")
 
 
-def _products(ensemble):
-    """Of each trajectory's last frame."""
-    positions = ensemble.endings["positions"]
-    distances = np.linalg.norm(positions[:, HYDROGENS, None] - positions[:, None, :2], axis=-1)
-    owners, moving = distances.argmin(axis=2), distances.min(axis=2).max(axis=1) > LONGEST_BOND
-    broken = ~np.isin(ensemble.endings["outcome"], SOUND)
-    kinds = {
-        MIGRATING: broken & (moving | (owners != [0, 1]).any(axis=1)),
-        "broken otherwise": broken,
-        "excited": ensemble.states[:, -1] > 0,
-        "H lost": moving,
-        "carbene": owners[:, 0] == owners[:, 1],
-        "trans": _is_trans(positions),
-    }
-    return np.select(list(kinds.values()), list(kinds), "cis")
+def _returns_to_trans(ensemble):
+    """The number of the first trajectory that ends whole, in the ground state, as the reactant."""
+    classes = RuleClasses(KINETICS.products)
+    is_trans = classes(ensemble.endings["positions"]) == classes.names.index("trans")
+    return int((is_trans & (ensemble.states[:, -1] == 0)).argmax())
 
 
 def _rule_settings(session, name):
@@ -128,20 +129,20 @@ def hexafluorobutene(session):
     """1,000 hexafluorobutene trajectories of 500 fs with each hopping rule, beside the PyRAI2MD paper."""
     for name, (_, theirs) in RULES.items():
         with _run(session, name, _rule_settings(session, name))[1] as ensemble:
-            found, counts = (
-                populations(ensemble),
-                dict(zip(*np.unique(_products(ensemble), return_counts=True), strict=True)),
+            [found] = analyse_kinetics(ensemble, KINETICS)["isomers"]
+        half_life, products = found["half_life"], found["products"]["rules"]
+        gap = next((f"{hops['gap']['mean']:.2f} eV" for hops in found["hops"] if hops["target"] == 0), "none")
+        band = f"{half_life['lower']} to {half_life['upper']} fs"
+        note = f"95 %: {band}; mean gap at last hops {gap}; peer: the paper's CASSCF, 0.51 eV{theirs}"
+        yield Row(f"{name}: S1 half-life", "fs", half_life["value"], 33.5, note=note)
+        counts = Counter({one["name"]: one["yield"]["count"] for one in products["products"] if one["yield"]})
+        counts.update({f"broken as {one['name']}": one["count"] for one in products["lost_as"]})
+        note = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        for product, kinds, reference in (("cis", ["cis"], 2.8), ("carbene or migrating", MIGRATING, 1.6)):
+            count = sum(counts[kind] for kind in kinds)
+            yield Row(
+                f"{name}: trans to {product}", ": 1", counts["trans"] / count if count else None, reference, note=note
             )
-            down = ensemble.hops[ensemble.hops["target"] == 0]["gap"]
-        band = [half_life(found.time, np.append(1, edge[1, 1:])) for edge in (found.lower, found.upper)]
-        gap = f"{down.mean():.2f} eV" if len(down) else "none"
-        note = f"95 %: {band[0]} to {band[1]} fs; mean gap at hops {gap}; peer: the paper's CASSCF, 0.51 eV{theirs}"
-        yield Row(f"{name}: S1 half-life", "fs", half_life(found.time, found.populations[1]), 33.5, note=note)
-        note = ", ".join(f"{count} {kind}" for kind, count in counts.items())
-        for product, kinds, reference in (("cis", ["cis"], 2.8), ("carbene or migrating", ["carbene", MIGRATING], 1.6)):
-            count = sum(counts.get(kind, 0) for kind in kinds)
-            ratio = float(counts.get("trans", 0) / count) if count else None
-            yield Row(f"{name}: trans to {product}", ": 1", ratio, reference, note=note)
 
 
 def step_times(session):
@@ -162,7 +163,7 @@ def step_times(session):
             files = {"model": main, "auxiliary_model": auxiliary, "thresholds": thresholds}
             job, opened = _run(session, f"{name}, {count}", {**settings, "first_trajectory": number}, **files)
             with opened as ensemble:
-                summary, number = ensemble.summary(), int(np.isin(_products(ensemble), ("trans", "cis")).argmax())
+                summary, number = ensemble.summary(), _returns_to_trans(ensemble)
             note = (
                 f"the whole job, {summary['steps_taken']:,} steps and {summary['hops']} hops, with a thermostat and "
                 f"a second network's energies at every step; PyRAI2MD took {theirs} ms on another machine"
@@ -176,7 +177,7 @@ def nanosecond(session):
     settings = {**_rule_settings(session, "Zhu-Nakamura"), "thermostat": {"temperature": LONG_RUN_KELVIN}}
     settings["trajectories"] = min(settings["trajectories"], 32)
     with _run(session, "Zhu-Nakamura", settings)[1] as ensemble:
-        number = int((_products(ensemble) == "trans").argmax())
+        number = _returns_to_trans(ensemble)
     settings |= {"trajectories": 1, "first_trajectory": number, "energy_interval": 100, "geometry_interval": 1000}
     duration = session.size(1_000_000, 1000)
     short, _ = _run(session, "a tenth", {**settings, "duration": duration / 10})

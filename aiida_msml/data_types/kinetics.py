@@ -9,6 +9,7 @@ from aiida_msml.engine.records.kinetics import Record, decode_kinetics
 class KineticsData(RecordData):
     """One JSON file. The attributes `half_lives`, `lifetimes` (fs) and `yields` have an entry for each isomer.
 
+    SQLite cannot filter on lists, so `half_life`, `lifetime` and `products` (name: yield) repeat the first isomer's.
     Yields are by the user's rules if there are any, and by bonding otherwise. What is not determined is None.
     """
 
@@ -21,13 +22,20 @@ class KineticsData(RecordData):
     def describe(self) -> dict[str, Any]:
         kinetics = self.read()
         isomers = kinetics["isomers"]
+        results = {
+            "half_lives": [isomer["half_life"]["value"] for isomer in isomers],
+            "lifetimes": [isomer["lifetime"] and isomer["lifetime"]["value"] for isomer in isomers],
+            "yields": [_yields(isomer["products"].get("rules", isomer["products"]["bonding"])) for isomer in isomers],
+        }
         return {
             "formula": kinetics["formula"],
             "states": len(kinetics["states"]),
             "trajectories": sum(isomer["trajectories"] for isomer in isomers),
-            "half_lives": [isomer["half_life"]["value"] for isomer in isomers],
-            "lifetimes": [isomer["lifetime"] and isomer["lifetime"]["value"] for isomer in isomers],
-            "yields": [_yields(isomer["products"].get("rules", isomer["products"]["bonding"])) for isomer in isomers],
+            **results,
+            **{
+                name: each[0]
+                for name, each in zip(("half_life", "lifetime", "products"), results.values(), strict=True)
+            },
         }
 
 

@@ -41,7 +41,9 @@ def hop_map(name: str, states: Sequence[str], hops: Record) -> Chart:
     figure.legend(loc="outside upper left", ncols=4, frameon=False, markerscale=1.8)
 
     bins, limits = int(np.clip(np.sqrt(len(x)), 8, 36)), (points.get_xlim(), points.get_ylim())
-    *_, mesh = density.hist2d(x, y, bins, limits, weights=np.full(len(x), 1 / len(x)), cmap="Blues", rasterized=True)
+    *_, mesh = density.hist2d(
+        x, y, bins, range=limits, weights=np.full(len(x), 1 / len(x)), cmap="Blues", rasterized=True
+    )
     figure.colorbar(mesh, ax=density, label="Share of hops")
     points.set(xlabel=_label(titles[0]), ylabel=_label(titles[1]))
     density.set(xlabel=_label(titles[0]))

@@ -13,6 +13,7 @@ from benchmarks.workers.protocol import serve
 
 IMPORTS = {
     "ensemble": ["jobs.dynamics_tasks"],
+    "kinetics": ["jobs.kinetics_task"],
     "train": ["jobs.training_tasks", "training.loop"],
     "label": ["jobs.reference_tasks", "potentials.quantum_chemistry.casscf", "potentials.quantum_chemistry.potential"],
 }

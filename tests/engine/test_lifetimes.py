@@ -1,5 +1,7 @@
 """Populations, lifetimes and comparisons, on decays whose law is known."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -104,7 +106,7 @@ def test_nothing_is_fitted_beyond_the_loss_of_the_last_excited_trajectory():
     decays = np.random.default_rng(0).exponential(40, 1000)
     losses = np.where(decays > 30, 30, np.inf)
     found, populations = lifetimes(decays, losses), decaying(decays, losses).estimate(TIME)
-    assert found["followed_until"] == 30 and populations.lower[1, -1] == 0 and populations.upper[0, -1] == 1
+    assert found["followed_until"] == 30 and populations.lower[1, -1] < 1e-9 and populations.upper[0, -1] > 0.999
 
 
 def test_uncertain_trajectories_are_counted_and_their_effect_is_shown():
@@ -148,6 +150,21 @@ def test_planted_differences_are_found_with_their_sizes():
     assert pair["differ"] and pair["lost"] == [10, 10] and covers(differences["delayed_lifetime"], 15)
     assert covers(differences["trans"], 0.3) and covers(differences["trans F2-C0=C1-F4"], 0.3)
     assert sum("which is significant" in line for line in comparison_findings(comparison["states"], pair)) == 7
+
+
+@given(st.integers(0, 10_000), st.integers(1, 14), st.integers(2, 30), st.sampled_from(list(Outcome)[1:]))
+def test_any_small_or_badly_broken_ensemble_gives_sound_numbers_and_sentences(seed, size, frames, outcome):
+    random = np.random.default_rng(seed)
+    decays, ends = 2 + random.exponential(10, size), random.choice([0, 6, 30, np.inf][: 1 + seed % 4], size)
+    ensemble = planted(decays, isomerising(decays, decays > 8, 2 * frames - 2), ends=ends, outcome=outcome)
+    kinetics = kinetics_of(ensemble, products=BY_TORSION, hop_classes=BY_TORSION, settling_time=4)
+    [isomer] = kinetics["isomers"]
+    for product in isomer["products"]["rules"]["products"]:
+        if found := product["yield"]:
+            assert found["least"] - 1e-6 <= found["value"] <= found["most"] + 1e-6 <= 1.00001
+    comparison = compare_kinetics(ensemble, ensemble, KineticsSettings(resamples=100))
+    said = [*findings(kinetics, isomer).values(), comparison_findings(comparison["states"], comparison["isomers"][0])]
+    assert not comparison["isomers"][0]["differ"] and not re.search(r"\b(None|nan|inf)\b", str(said))
 
 
 def test_isomers_that_cannot_be_paired_are_refused():

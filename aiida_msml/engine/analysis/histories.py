@@ -1,17 +1,18 @@
 """Trajectories as changes of a label, such as their state, and the share that has each label over time.
 
-Shares are Aalen-Johansen estimates. Without losses that is the plain share of trajectories. One that is lost counts
-until then, and afterwards follows the others with its label: dropping it would favour the labels that lose fewer.
+Without losses that is the plain share of trajectories. One that is lost counts until then, and hands its weight to the
+others that have its label: dropping it would favour the labels that lose fewer. They keep that weight as they move on,
+so nothing assumes that a trajectory forgets its past. For a plain decay this is the Kaplan-Meier estimate.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from aiida_msml.engine.analysis.intervals import wilson
 from aiida_msml.engine.arrays import Bools, Floats, Ints
@@ -46,14 +47,12 @@ class Shares:
 
 
 class _Moment(NamedTuple):
-    """How things stand for the `columns` of some times, and the moves that come next."""
+    """How things stand for the `columns` of some times. The arrays are (labels, weightings)."""
 
     columns: slice
-    shares: Floats  # (labels, weightings)
+    shares: Floats
     counts: Floats
-    sources: Ints  # (moves,)
-    signs: Floats  # (moves, labels): -1 at the source and 1 at the target
-    rates: Floats  # (moves, weightings): the part of its source that each move takes
+    squares: Floats  # the sum of the squared weights of the trajectories
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,22 +91,16 @@ class Histories:
     def estimate(self, times: Floats, groups: Floats | None = None) -> Shares:
         """The share of each label, or of each row of `groups` (groups, labels), with 95 % Wilson bands.
 
-        Losses widen the bands: by Greenwood's variance where that exceeds the binomial one of the trajectories still
-        observed, and by all that is stranded.
+        Losses widen the bands, by leaving fewer trajectories with less equal weights, and by all that is stranded.
         """
         groups = np.eye(self.n_labels) if groups is None else groups
-        shares, counts = np.empty((2, self.n_labels, len(times)))
-        variances, covariance, has_losses = np.zeros((len(groups), len(times))), None, self.lost > 0
-        for moment in self._walk(times, np.ones((self.size, 1))):
-            shares[:, moment.columns], counts[:, moment.columns] = moment.shares, moment.counts
-            if has_losses:
-                now = moment.shares[:, 0]
-                covariance = (np.diag(now) - np.outer(now, now)) / self.size if covariance is None else covariance
-                variances[:, moment.columns] = (groups @ covariance * groups).sum(axis=1, keepdims=True)
-                covariance = _after_moves(covariance, moment)
+        shares, counts, squares = results = np.empty((3, self.n_labels, len(times)))
+        for columns, *moment in self._walk(times, np.ones((self.size, 1)), with_squares=True):
+            results[..., columns] = moment
         observed, stranded = counts.sum(axis=0), np.where(counts > 0, 0, shares.clip(0))
         values = np.where(observed > 0, (groups @ shares).clip(0, 1), np.nan)
-        sizes = np.fmin(observed, values * (1 - values) / np.where(variances > 1e-12, variances, np.nan))
+        variances = (1 - values) ** 2 * (groups @ squares) + values**2 * ((1 - groups) @ squares)
+        sizes = np.fmin(observed, values * (1 - values) / np.where(variances > 1e-14, variances, np.nan))
         lower, _ = wilson(values - groups @ stranded, sizes)
         _, upper = wilson(values + (1 - groups) @ stranded, sizes)
         return Shares(times, observed, values, lower, upper, groups @ counts, groups @ stranded)
@@ -121,7 +114,7 @@ class Histories:
 
     def batches(self, n_times: int, count: int) -> list[int]:
         """How many of `count` weightings to take at a time."""
-        most = max(1, BLOCK_ENTRIES // max(self.n_labels * n_times, len(self.events) // 2))
+        most = max(1, BLOCK_ENTRIES // max(self.n_labels * n_times, self.size))
         return [min(most, count - start) for start in range(0, count, most)]
 
     def bootstrap(self, times: Floats, count: int, random: np.random.Generator) -> Iterator[Floats]:
@@ -131,36 +124,44 @@ class Histories:
             yield self.weighted(times, np.stack(draws, axis=1, dtype=float))
 
     @cached_property
-    def _tally(self) -> tuple[Floats, csr_array]:
-        """Each distinct (time, stage, source, target) in order, and which trajectories have it.
+    def _moments(self) -> tuple[NDArray[np.void], list[int]]:
+        """The events in order, and where each simultaneous set begins. At one time, losses come before moves."""
+        stages = np.select([self.events["source"] == LOST, self.events["target"] == LOST], [0, 1], 2)
+        order = np.lexsort((stages, self.events["time"]))
+        is_first = (np.diff(self.events["time"][order]) > 0) | (np.diff(stages[order]) != 0)
+        return self.events[order], (np.flatnonzero(is_first) + 1).tolist()
 
-        At one time, trajectories enter (stage 0), are lost (1), and move (2).
+    def _walk(self, times: Floats, counted: Floats, with_squares: bool = False) -> Iterator[_Moment]:
+        """A trajectory holds `stakes` in its label, whose share is spread over all the stakes in it.
+
+        So a loss needs no more than taking its stakes away, and a move trades them for those of another label.
         """
-        time, source, target = (self.events[name] for name in ("time", "source", "target"))
-        stage = np.select([source == LOST, target == LOST], [0, 1], 2)
-        kinds, kind = np.unique(np.stack([time, stage, source, target], axis=1), axis=0, return_inverse=True)
-        return kinds, csr_array((np.ones(len(time)), (kind.ravel(), self.events["row"])), (len(kinds), self.size))
+        events, starts = self._moments
+        width = counted.shape[1]
 
-    def _walk(self, times: Floats, weights: Floats) -> Iterator[_Moment]:
-        kinds, members = self._tally
-        sources, targets = kinds[:, 2:].T.astype(int)
-        unit, moved = np.eye(self.n_labels + 1, self.n_labels), members @ weights  # the last row stands for LOST
-        starts = (np.flatnonzero(np.diff(kinds[:, :2], axis=0).any(axis=1)) + 1).tolist()
-        edges = [*starts, len(kinds)]
-        columns = [0, *np.searchsorted(times.round(TIME_DIGITS), kinds[starts, 0]).tolist(), len(times)]
-        counts = unit[targets[: edges[0]]].T @ moved[: edges[0]]
-        shares = counts / counts.sum(axis=0)
-        for index, (start, stop) in enumerate(zip(edges, [*edges[1:], len(kinds)], strict=True)):
-            own, flows = sources[start:stop], moved[start:stop]
-            signs = unit[targets[start:stop]] - unit[own]
-            rates = (targets[start:stop, None] != LOST) * flows / np.maximum(counts[own], 1)
-            yield _Moment(slice(*columns[index : index + 2]), shares, counts, own, signs, rates)
-            shares, counts = shares + signs.T @ (shares[own] * rates), counts + signs.T @ flows
+        def totals(labels: Ints, values: Floats) -> Floats:
+            cells = (labels[:, None] * width + np.arange(width)).ravel()
+            return np.bincount(cells, values.ravel(), self.n_labels * width).reshape(-1, width)
 
-
-def _after_moves(covariance: Floats, moment: _Moment) -> Floats:
-    """Greenwood's recursion: each label's moves are a multinomial sample of the trajectories that have it."""
-    step = np.eye(len(covariance))
-    np.add.at(step, moment.sources, moment.rates * moment.signs)
-    scales = moment.shares[:, 0] ** 2 / np.maximum(moment.counts[:, 0], 1)
-    return np.asarray(step.T @ (covariance - np.diag(scales)) @ step + np.diag(scales @ step))
+        stakes, initial = counted / counted.sum(axis=0), events["target"][: self.size]
+        counts, shares, squares = totals(initial, counted), totals(initial, stakes), totals(initial, stakes**2)
+        staked, edges = shares, [*starts, len(events), len(events)]
+        columns = [0, *np.searchsorted(times.round(TIME_DIGITS), events["time"][starts]).tolist(), len(times)]
+        for shown, happening in zip(pairwise(columns), pairwise(edges), strict=True):
+            prices = np.divide(shares, staked, out=np.ones_like(shares), where=counts > 0)
+            yield _Moment(slice(*shown), shares, counts, squares * prices**2)
+            if shown[1] == len(times):
+                return
+            rows, sources, targets = (events[name][slice(*happening)] for name in ("row", "source", "target"))
+            old, numbers = stakes[rows], counted[rows]
+            counts, staked = counts - totals(sources, numbers), staked - totals(sources, old)
+            if with_squares:
+                squares = (squares - totals(sources, old**2)) * (counts > 0)
+            staked = staked * (counts > 0)
+            if targets[0] != LOST:
+                flows = old * prices[sources]
+                stakes[rows] = new = flows / prices[targets]
+                shares = shares + totals(targets, flows) - totals(sources, flows)
+                counts, staked = counts + totals(targets, numbers), staked + totals(targets, new)
+                if with_squares:
+                    squares = squares + totals(targets, new**2)

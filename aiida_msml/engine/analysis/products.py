@@ -75,13 +75,14 @@ def _blocks(
             continue
         endings = ensemble.endings[start + own]
         stored = ensemble.positions[start : start + size, : (len(steps) - 1) * every : every][own]
-        positions = np.concatenate([stored, stored[:, -1:]], axis=1)
-        # A trajectory that broke at once is known at its start, and no further.
-        ends = np.maximum(endings["step"] - ~np.isin(endings["outcome"], VALID_TO_END), 0)[:, None]
+        ends, positions = endings["step"][:, None], np.concatenate([stored, stored[:, -1:]], axis=1)
         earlier = positions[np.arange(len(own)), np.maximum((steps < ends).sum(axis=1) - 1, 0)]
         is_geometry = (abs(endings["positions"]) < 1e6).all(axis=(1, 2), keepdims=True)
         last = np.where(is_geometry, endings["positions"], earlier).astype(positions.dtype)
-        positions = np.where((steps >= endings["step"][:, None])[..., None, None], last[:, None], positions)
+        positions = np.where((steps >= ends)[..., None, None], last[:, None], positions)
+        # The step at which a trajectory broke still has its state, but no geometry to trust.
+        rows, frames = np.nonzero((steps == ends) & ~np.isin(endings["outcome"], VALID_TO_END)[:, None])
+        positions[rows, frames] = earlier[rows]
 
         end_times = ends * ensemble.time_step
         events = states.latest(start + own, np.minimum(time, end_times))
