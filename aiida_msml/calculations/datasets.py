@@ -9,9 +9,10 @@ from aiida import orm
 from aiida.engine import calcfunction
 
 from aiida_msml.calculations.inputs import in_order, numbered
-from aiida_msml.data_types import DatasetData, ModelData
+from aiida_msml.data_types import DatasetData, InitialConditionsData, ModelData, NormalModesData
 from aiida_msml.engine.analysis.accuracy import errors, match
 from aiida_msml.engine.formats.files import convert_model, read_checked
+from aiida_msml.engine.formats.start_files import read_conditions, read_modes
 
 
 def source_node(path: Path, files: Sequence[Path] = ()) -> orm.SinglefileData | orm.FolderData:
@@ -40,6 +41,18 @@ def import_model(source: orm.SinglefileData, options: orm.Dict) -> ModelData:
         converted = Path(scratch) / "model.safetensors"
         convert_model(path, converted, options.get("states"))
         return ModelData.from_file(converted)
+
+
+@calcfunction
+def import_modes(source: orm.SinglefileData, options: orm.Dict) -> NormalModesData:
+    with source.as_path() as path:
+        return NormalModesData.from_record(read_modes(path, options.get_dict())[0])
+
+
+@calcfunction
+def import_conditions(source: orm.SinglefileData, options: orm.Dict) -> InitialConditionsData:
+    with source.as_path() as path:
+        return InitialConditionsData.from_record(read_conditions(path, options.get_dict())[0])
 
 
 @calcfunction

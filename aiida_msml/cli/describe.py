@@ -6,7 +6,7 @@ from aiida import orm
 
 from aiida_msml.cli.common import Result
 from aiida_msml.cli.progress import running_jobs
-from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
+from aiida_msml.data_types import DatasetData, EnsembleData, InitialConditionsData, ModelData, NormalModesData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.sampling.selection import count_failures
 from aiida_msml.queries import study_history
@@ -17,6 +17,8 @@ from aiida_msml.workchains.lookup import describe_kind, find_node, results_of
 SHOWN_ATTRIBUTES = {
     DatasetData: ("size", "formula", "states", "level"),
     ModelData: ("formula", "elements", "states", "level"),
+    NormalModesData: ("formula", "charge", "frequencies"),
+    InitialConditionsData: ("size", "formula", "charge"),
     EnsembleData: ("trajectories", "duration", "hops", "outcomes", "broken"),
 }
 

@@ -8,6 +8,7 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import INPUT_FILE, OUTPUT_FILE, Result, check_writable, command
+from aiida_msml.engine.errors import InputError
 
 
 @click.group("import")
@@ -67,8 +68,46 @@ def import_model_command(path: Path, states: int | None, label: str | None) -> R
     return describe_data(import_model(orm.SinglefileData(path.resolve()), orm.Dict({"states": states})), label)
 
 
-import_.add_command(import_dataset_command)
-import_.add_command(import_model_command)
+def _import_starts(kind: Any, path: Path, label: str | None, options: dict[str, Any]) -> Result:
+    from aiida_msml.cli.describe import describe_data
+    from aiida_msml.cli.given_files import GivenFiles
+
+    files = GivenFiles()
+    return {**describe_data(files.store(files.starts(kind, path, **options)), label), **files.findings()}
+
+
+@command("modes")
+@click.argument("path", type=INPUT_FILE)
+@common.electron_options
+@click.option("--mass", "masses", multiple=True, metavar="ATOM=AMU", help="An isotope, such as 2=2.014; atoms from 0.")
+@length_option
+@common.label_option
+def import_modes_command(path: Path, masses: tuple[str, ...], label: str | None, **options: Any) -> Result:
+    """Import a minimum's normal modes from a Molden frequency file, or exported HDF5."""
+    from aiida_msml.cli.settings_text import parse_assignments
+    from aiida_msml.data_types import NormalModesData
+
+    if not all("=" in mass for mass in masses):
+        raise InputError("`--mass` needs an atom and its mass: write it as `--mass 2=2.014`.")
+    return _import_starts(NormalModesData, path, label, {**options, "masses": parse_assignments(masses) or None})
+
+
+@command("initial-conditions")
+@click.argument("path", type=INPUT_FILE)
+@click.option("--state", type=int, help="The state that all start in. Default: the file's, otherwise 1.")
+@common.electron_options
+@length_option
+@click.option("--velocity-unit", type=click.Choice(["angstrom/fs", "atomic", "ase"]), help="Likewise.")
+@common.label_option
+def import_conditions_command(path: Path, label: str | None, **options: Any) -> Result:
+    """Import starts of trajectories: PyRAI2MD's (also in a .tar.xz), extended XYZ with velocities, or exported HDF5."""
+    from aiida_msml.data_types import InitialConditionsData
+
+    return _import_starts(InitialConditionsData, path, label, options)
+
+
+for _command in (import_dataset_command, import_model_command, import_modes_command, import_conditions_command):
+    import_.add_command(_command)
 
 
 @command()

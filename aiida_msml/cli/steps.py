@@ -135,7 +135,9 @@ def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result
 
 @command()
 @click.argument("model", required=False)
-@click.option("--structure", "structures", type=INPUT_FILE, multiple=True, help="An XYZ file; repeat for isomers.")
+@click.option("--structure", "structures", type=INPUT_FILE, multiple=True, help="A geometry; repeat for isomers.")
+@click.option("--modes", multiple=True, metavar="NODE_OR_FILE", help="In its place: sample from these normal modes.")
+@click.option("--initial-conditions", "conditions", metavar="NODE_OR_FILE", help="In its place: start from these.")
 @click.option("--direct", is_flag=True, help="In place of MODEL: run on the method that --set reference.* gives.")
 @click.option("--continue", "earlier", metavar="ENSEMBLE", help="In place of MODEL: run this on to --set duration.")
 @common.protocol_option
@@ -146,6 +148,8 @@ def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result
 def dynamics(
     model: str | None,
     structures: tuple[Path, ...],
+    modes: tuple[str, ...],
+    conditions: str | None,
     direct: bool,
     earlier: str | None,
     protocol: str | None,
@@ -155,9 +159,10 @@ def dynamics(
     **resources: Any,
 ) -> Result:
     """Minimum, Wigner sample and ensemble on a model. --set takes the settings under `dynamics`."""
+    from aiida_msml.cli.given_files import GivenFiles
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments
-    from aiida_msml.data_types import EnsembleData, ModelData, read_structure
+    from aiida_msml.data_types import EnsembleData, InitialConditionsData, ModelData, NormalModesData, read_structure
     from aiida_msml.engine.errors import InputError
     from aiida_msml.workchains import DynamicsWorkChain
     from aiida_msml.workchains.direct_dynamics import DirectDynamicsWorkChain
@@ -166,20 +171,31 @@ def dynamics(
 
     if (model is not None) + direct + (earlier is not None) != 1:
         raise InputError("Dynamics runs on a MODEL, or with --direct, or with --continue: give exactly one.")
-    if earlier is not None and (structures or protocol):
+    starts = bool(structures) + bool(modes) + (conditions is not None)
+    if earlier is not None and (starts or protocol):
         raise InputError("A continued ensemble keeps its starts and settings: leave out --structure and --protocol.")
-    if earlier is None and not structures:
-        raise InputError("There is no starting structure: give an XYZ file with --structure.")
-    stage, overrides = common.stage_inputs(resources), parse_assignments(assignments)
-    code, recipe = stage["code"], (list(map(read_structure, structures)), protocol or DEFAULT_PROTOCOL, overrides)
+    if earlier is None and not (structures if direct else starts):
+        others = ", whose minimum gives the orbitals" if direct else ", or give --modes or --initial-conditions"
+        raise InputError(f"There is no starting structure: give a file with --structure{others}.")
+    if starts > 1 + direct:
+        raise InputError("Dynamics starts from --structure, --modes or --initial-conditions: give only one.")
+    stage, overrides, files = common.stage_inputs(resources), parse_assignments(assignments), GivenFiles()
+    isomers, network = list(map(read_structure, structures)), None if model is None else find_data(model, ModelData)
+    known = {**(isomers[0].base.attributes.all if isomers else {}), **overrides}
+    electrons = {name: known.get(name) for name in ("charge", "multiplicity")}
+    given: dict[str, Any] = {"modes": [files.starts(NormalModesData, name, network, **electrons) for name in modes]}
+    if conditions is not None:
+        options = {**electrons, "state": overrides.get("initial_state")}
+        given["initial_conditions"] = files.starts(InitialConditionsData, conditions, network, **options)
+    code, recipe = stage["code"], (isomers, protocol or DEFAULT_PROTOCOL, overrides)
     if earlier is not None:
         builder = DynamicsWorkChain.get_builder_to_continue(code, find_data(earlier, EnsembleData), overrides)
-    elif model is not None:
-        builder = DynamicsWorkChain.get_builder_from_protocol(code, find_data(model, ModelData), *recipe)
+    elif network is not None:
+        builder = DynamicsWorkChain.get_builder_from_protocol(code, network, *recipe, **given)
     else:
-        builder = DirectDynamicsWorkChain.get_builder_from_protocol(code, *recipe)
+        builder = DirectDynamicsWorkChain.get_builder_from_protocol(code, *recipe, **given)
     builder["labelling" if direct else "dynamics"] = stage
-    return launch(builder, detach, _describe_dynamics, label)
+    return launch(builder, detach, _describe_dynamics, label, files)
 
 
 def _describe_dynamics(process: Any) -> Result:

@@ -12,6 +12,7 @@ from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.files import read_geometry
 from aiida_msml.engine.records.frames import Frames, make_origins
+from aiida_msml.engine.records.model import System
 from aiida_msml.engine.records.molecule import Molecule
 
 
@@ -35,16 +36,11 @@ def structure_frame(structure: StructureData, charge: int, multiplicity: int) ->
 
 def read_start(path: Path, masses: Mapping[int, float] | None = None) -> Frames:
     frames = read_geometry(path)
-    molecule = frames.molecule
-    molecule.check_start(frames.positions[0], path.name)
-    if masses:
-        if not all(0 <= atom < molecule.n_atoms for atom in masses):
-            raise InputError(f"`masses` names an atom that {path.name} lacks: use 0 to {molecule.n_atoms - 1}.")
-        molecule = replace(molecule, masses=tuple(masses.get(i, mass) for i, mass in enumerate(molecule.masses)))
-    return replace(frames, molecule=molecule)
+    frames.molecule.check_start(frames.positions[0], path.name)
+    return replace(frames, molecule=frames.molecule.with_masses(masses or {}, path.name))
 
 
-def stated_electrons(molecule: Molecule) -> dict[str, int]:
+def stated_electrons(molecule: Molecule | System) -> dict[str, int]:
     """The charge and multiplicity, where a file has made them differ from a neutral singlet's."""
     neutral_singlet = {"charge": 0, "multiplicity": 1}
     return {

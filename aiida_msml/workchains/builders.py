@@ -29,7 +29,7 @@ def staged_builder(
     return builder
 
 
-def attributes_of(structures: Mapping[str, orm.StructureData]) -> list[tuple[str, Mapping[str, Any]]]:
+def attributes_of(structures: Mapping[str, orm.Data]) -> list[tuple[str, Mapping[str, Any]]]:
     return [(node.label or name, node.base.attributes.all) for name, node in structures.items()]
 
 

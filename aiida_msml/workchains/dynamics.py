@@ -18,7 +18,7 @@ from aiida_msml.calculations.ensemble import (
 )
 from aiida_msml.calculations.inputs import Inputs, in_order
 from aiida_msml.calculations.results import state_populations
-from aiida_msml.data_types import EnsembleData, ModelData, NormalModesData
+from aiida_msml.data_types import EnsembleData, InitialConditionsData, ModelData, NormalModesData
 from aiida_msml.data_types.structure import structure_frame
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
@@ -27,6 +27,7 @@ from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettin
 from aiida_msml.engine.settings.jobs import MinimumSettings
 from aiida_msml.workchains.base import StagedWorkChain, after_children
 from aiida_msml.workchains.builders import attributes_of, staged_builder, with_stated_electrons
+from aiida_msml.workchains.given_starts import add_starts, check_starts, define_start_ports, starts_in, starts_to_run
 from aiida_msml.workchains.lookup import loop_that_gave, outputs_of
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
 from aiida_msml.workchains.restarts import EnsembleRestart, MinimumRestart
@@ -38,6 +39,8 @@ def _molecule(settings: ModelDynamicsSettings, inputs: Inputs) -> Molecule:
         structures = in_order(inputs["structures"])
         return common_molecule([structure_frame(node, charge, multiplicity).molecule for node in structures])
 
+    if starts_in(inputs):
+        return check_starts(settings.ensemble(), inputs, settings.charge, settings.multiplicity)[1]
     known = inputs["model"].card.system_for(built(0, 1))
     charge, multiplicity = (known.charge, known.multiplicity) if known else (0, 1)
     return built(charge if settings.charge is None else settings.charge, settings.multiplicity or multiplicity)
@@ -62,7 +65,10 @@ def _continuations(earlier: EnsembleData, duration: float) -> list[tuple[Ensembl
 
 
 class DynamicsWorkChain(StagedWorkChain):
-    """The model's own minimum and normal modes, a Wigner sample, and an ensemble; or more of an earlier ensemble."""
+    """The model's own minimum and normal modes, a Wigner sample, and an ensemble.
+
+    In place of `structures`, it takes the `modes`, the `initial_conditions`, or an `earlier` ensemble to continue.
+    """
 
     stages = ("dynamics",)
     settings_class = ModelDynamicsSettings
@@ -71,18 +77,32 @@ class DynamicsWorkChain(StagedWorkChain):
     def define(cls: Any, spec: Any) -> None:
         super().define(spec)
         spec.input_namespace("structures", valid_type=orm.StructureData, required=False, help="The starting isomers.")
+        define_start_ports(spec)
         spec.input("earlier", valid_type=EnsembleData, required=False, help="In place of `structures`: continue this.")
         spec.input("model", valid_type=ModelData)
         define_uncertainty_ports(spec)
-        spec.outline(if_(cls.continues)(cls.run_on).else_(cls.find_minima, cls.run_ensemble), cls.analyse)
+        spec.outline(
+            if_(cls.continues)(cls.run_on)
+            .elif_(cls.has_starts)(cls.run_given)
+            .else_(cls.find_minima, cls.run_ensemble),
+            cls.analyse,
+        )
         spec.output_namespace("modes", valid_type=NormalModesData, required=False)
         spec.output("ensemble", valid_type=EnsembleData)
         spec.output("populations", valid_type=orm.ArrayData)
 
     @classmethod
     def check(cls, settings: ModelDynamicsSettings, inputs: Inputs) -> None:
-        if bool(inputs.get("structures")) == ("earlier" in inputs):
-            raise InputError("Dynamics starts from `structures` or continues an `earlier` ensemble: give exactly one.")
+        starts = starts_in(inputs)
+        if bool(inputs.get("structures")) + len(starts) + ("earlier" in inputs) != 1:
+            raise InputError(
+                "Dynamics starts from `structures`, `modes` or `initial_conditions`, or continues an `earlier` "
+                "ensemble: give exactly one."
+            )
+        if starts:
+            own, _ = check_starts(settings.ensemble(), inputs, settings.charge, settings.multiplicity)
+            EnsembleCalculation.check(own, {**starts, **models_in(inputs)})
+            return
         if "earlier" not in inputs:
             check_dynamics(settings.ensemble(), molecule := _molecule(settings, inputs), inputs)
             for node in in_order(inputs["structures"]):
@@ -100,15 +120,18 @@ class DynamicsWorkChain(StagedWorkChain):
         cls,
         code: orm.AbstractCode,
         model: ModelData,
-        structures: orm.StructureData | Sequence[orm.StructureData],
+        structures: orm.StructureData | Sequence[orm.StructureData] | None = None,
         protocol: str = DEFAULT_PROTOCOL,
         overrides: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
+        modes: NormalModesData | Sequence[NormalModesData] | None = None,
+        initial_conditions: InitialConditionsData | None = None,
     ) -> ProcessBuilder:
         """`overrides` changes the protocol's `dynamics`. `options` are the jobs' `metadata.options`."""
         builder = staged_builder(cls, code, options, structures)
         builder["model"] = model
-        chosen = merge(load_protocol(protocol).get("dynamics", {}), overrides or {})
+        given = add_starts(builder, modes, initial_conditions, overrides or {})
+        chosen = merge(load_protocol(protocol).get("dynamics", {}), given)
         builder["settings"] = with_stated_electrons(chosen, attributes_of(builder["structures"]))
         # The loop that made a model can say where to distrust it, for the molecule that it studied.
         formula = _molecule(ModelDynamicsSettings.parse(builder["settings"].get_dict()), builder).formula
@@ -140,6 +163,16 @@ class DynamicsWorkChain(StagedWorkChain):
         self.report(f"Continuing {self.settings.trajectories} trajectories to {self.settings.duration:g} fs.")
         for settings, inputs in _continuations(self.inputs.earlier, self.settings.duration):
             self.launch_job("ensemble", EnsembleRestart, "dynamics", settings, part=True, **inputs)
+
+    def has_starts(self) -> bool:
+        return bool(starts_in(self.inputs))
+
+    def run_given(self) -> None:
+        starts = starts_to_run(self.inputs, self.settings.trajectories)
+        if "modes" in starts:
+            self.out("modes", starts["modes"])
+        self.report(f"Running trajectories of {self.settings.duration:g} fs from the given starts.")
+        launch_ensemble(self, "ensemble", self.settings.ensemble(), **starts, **models_in(self.inputs))
 
     def find_minima(self) -> None:
         molecule, model = _molecule(self.settings, self.inputs), self.inputs.model

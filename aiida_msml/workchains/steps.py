@@ -1,6 +1,7 @@
 """Steps that several workchains take. Labels and ensembles are split over their stage's jobs, and gathered again."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from aiida import orm
 
@@ -16,6 +17,7 @@ from aiida_msml.workchains.base import StagedWorkChain
 from aiida_msml.workchains.references import launch_label_job
 from aiida_msml.workchains.restarts import EnsembleRestart, LabelRestart
 
+S = TypeVar("S", bound=EnsembleSettings)
 LABELS = "labels"  # the call link of every job that runs the reference method on new frames
 
 
@@ -50,6 +52,17 @@ def launch_predictions(chain: StagedWorkChain, geometries: DatasetData, model: M
     )
 
 
+def split_trajectories(
+    settings: S, initial_conditions: InitialConditionsData | None, jobs: int
+) -> Iterator[tuple[S, InitialConditionsData | None]]:
+    """Trajectories keep their numbers in every split, and with them their random numbers."""
+    edges = even_edges(settings.trajectories if initial_conditions is None else initial_conditions.size, jobs)
+    starts = [initial_conditions] * (len(edges) - 1)
+    if initial_conditions is not None and len(starts) > 1:
+        starts = in_order(split_conditions(initial_conditions, orm.List(edges)))
+    return zip(settings.split(edges), starts, strict=True)
+
+
 def launch_ensemble(
     chain: StagedWorkChain,
     name: str,
@@ -57,13 +70,7 @@ def launch_ensemble(
     initial_conditions: InitialConditionsData | None = None,
     **inputs: Any,
 ) -> None:
-    """Trajectories keep their numbers in every split, and with them their random numbers."""
-    count = settings.trajectories if initial_conditions is None else initial_conditions.size
-    edges = even_edges(count, chain.jobs_for("dynamics"))
-    starts = [initial_conditions] * (len(edges) - 1)
-    if initial_conditions is not None and len(starts) > 1:
-        starts = in_order(split_conditions(initial_conditions, orm.List(edges)))
-    for own, start in zip(settings.split(edges), starts, strict=True):
+    for own, start in split_trajectories(settings, initial_conditions, chain.jobs_for("dynamics")):
         chain.launch_job(name, EnsembleRestart, "dynamics", own, part=True, initial_conditions=start, **inputs)
 
 

@@ -1,6 +1,8 @@
 """What a molecule is, apart from its geometry."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from ase.data import atomic_masses_common, chemical_symbols, covalent_radii
@@ -57,6 +59,12 @@ class Molecule:
         radii = covalent_radii[list(self.numbers)]
         first, second = atom_pairs(self.n_atoms)
         return np.asarray(radii[first] + radii[second])
+
+    def with_masses(self, masses: Mapping[int, float], source: str) -> Self:
+        """With these isotopes, in amu by atom index."""
+        if not all(0 <= atom < self.n_atoms for atom in masses):
+            raise InputError(f"`masses` names an atom that {source} lacks: use 0 to {self.n_atoms - 1}.")
+        return replace(self, masses=tuple(masses.get(atom, mass) for atom, mass in enumerate(self.masses)))
 
     def pair_name(self, pair: int) -> str:
         """Such as `C0-N1`, for an index into `pair_distances`."""

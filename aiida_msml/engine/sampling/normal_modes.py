@@ -26,7 +26,7 @@ def hessian(potential: Potential, positions: Floats, displacement: float = DISPL
     return np.asarray((matrix + matrix.T) / 2)
 
 
-def _vibrational_basis(molecule: Molecule, positions: Floats) -> Floats:
+def vibrational_basis(molecule: Molecule, positions: Floats) -> Floats:
     """Orthonormal columns, in mass-weighted coordinates, that neither shift nor turn the molecule."""
     masses = np.array(molecule.masses)
     centred = positions - masses @ positions / masses.sum()
@@ -39,7 +39,7 @@ def _vibrational_basis(molecule: Molecule, positions: Floats) -> Floats:
 
 
 def normal_modes(molecule: Molecule, positions: Floats, second_derivatives: Floats) -> NormalModes:
-    basis = _vibrational_basis(molecule, positions)
+    basis = vibrational_basis(molecule, positions)
     weighted = basis / np.sqrt(AMU * np.repeat(molecule.masses, 3))[:, None]
     squares, vectors = np.linalg.eigh(weighted.T @ second_derivatives @ weighted)
     frequencies = np.sign(squares) * np.sqrt(abs(squares)) * HBAR / WAVENUMBER

@@ -1,7 +1,7 @@
 """What the user says about a file that does not say it itself."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -56,7 +56,7 @@ class DatasetOptions(FileOptions):
 
 
 class ModesOptions(FileOptions):
-    masses: dict[int, float] = Field(default_factory=dict)
+    masses: dict[int, Annotated[float, Field(gt=0, lt=1000)]] = Field(default_factory=dict)
     """Isotopes, as amu by atom index. Default: each element's commonest isotope."""
 
 
