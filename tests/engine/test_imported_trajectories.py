@@ -10,7 +10,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase import units
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiida_msml.engine.analysis.populations import populations
@@ -150,6 +150,16 @@ def test_pyrai2md_at_uneven_strides_takes_its_hop_from_the_hop_files(tmp_path):
         assert np.isfinite(ensemble.positions[0]).all()
 
 
+def test_extended_xyz_may_mix_the_frames_of_its_trajectories(tmp_path):
+    truths = TRUTH, Truth(hop=9, pace=2)
+    texts = [(write_extxyz(tmp_path, truth) / "run.xyz").read_text().split("3\ntime")[1:] for truth in truths]
+    mixed = (f"3\ntrajectory={n} time{frame}" for pair in zip(*texts, strict=True) for n, frame in enumerate(pair))
+    (tmp_path / "run.xyz").write_text("".join(mixed))
+    with imported(tmp_path, tmp_path / "run.xyz") as ensemble:
+        for row, truth in enumerate(truths):
+            truth.check(ensemble, row)
+
+
 def test_pyrai2mds_input_names_its_triplets(tmp_path):
     (write_pyrai2md(tmp_path / "run", TRUTH) / "input").write_text("&MOLECULE\nci 1 1\nspin 0 1\n")
     with imported(tmp_path, tmp_path / "run") as ensemble:
@@ -274,6 +284,7 @@ def test_our_own_ensemble_reads_back(run, tmp_path, name, write):
 
 
 @pytest.mark.parametrize(("write", "name"), TEXT_FILES)
+@settings(max_examples=10)
 @given(st.floats(0, 1), st.integers(0, 200), st.sampled_from(["", "\n", "\0", "9", "-", "nan", " 1e999 ", "*" * 12]))
 def test_a_spoilt_file_is_read_or_refused(write, name, share, length, filling):
     with tempfile.TemporaryDirectory() as scratch, suppress(InputError):

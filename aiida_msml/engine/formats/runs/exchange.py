@@ -1,5 +1,6 @@
 """Trajectories in extended XYZ, and the HDF5 file of an exported ensemble."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby
@@ -21,6 +22,8 @@ from aiida_msml.engine.settings.importing import FileOptions
 
 ENDING_KEYS = ("isomer", "uncertain_step")
 ENOUGH_DECIMALS = 4  # in a last line without a line end
+MAX_MIXED_BYTES = 2**28
+TRAJECTORY_KEY = re.compile(r"\btrajectory\s*=\s*(\S+)", re.IGNORECASE)
 KINETIC_KEY = "kinetic_energy"
 
 
@@ -49,13 +52,26 @@ class _Entries:
             self.torn = True
 
 
+def _trajectory(entry: extxyz.Entry) -> str:
+    return entry.info.get("trajectory", "")
+
+
+def _together(entries: _Entries) -> Iterable[extxyz.Entry]:
+    """Each trajectory's frames in a row. Only a file that mixes them is loaded whole."""
+    with open_text(entries.path) as file:
+        found = (TRAJECTORY_KEY.search(line) for line in file if "=" in line)
+        blocks = [key for key, _ in groupby(match[1] if match else "" for match in found)]
+    if len(set(blocks)) == len(blocks):
+        return entries
+    if entries.path.stat().st_size > MAX_MIXED_BYTES:
+        raise InputError(f"it is over {MAX_MIXED_BYTES >> 20} MiB, and not sorted by trajectory")
+    ranks: dict[str, int] = {}
+    return sorted(entries, key=lambda entry: ranks.setdefault(_trajectory(entry), len(ranks)))
+
+
 def read_xyz(files: Files, labels: bool) -> Iterator[Run]:
-    entries, seen = _Entries(files["xyz"]), set()
-    waiting = None
-    for key, group in groupby(entries, lambda entry: entry.info.get("trajectory", "")):
-        if key in seen:
-            raise InputError(f"the frames of trajectory {key} are not together: sort the file by trajectory")
-        seen.add(key)
+    entries, waiting = _Entries(files["xyz"]), None
+    for key, group in groupby(_together(entries), _trajectory):
         if waiting:
             yield waiting
         waiting = _from_entries(group, entries.path.name, key)
