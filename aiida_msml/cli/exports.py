@@ -51,7 +51,7 @@ def _ensemble(node: EnsembleData, path: Path) -> None:
 def _populations(node: EnsembleData, path: Path) -> None:
     with node.open() as ensemble, path.open("w", newline="") as file:
         table = csv.writer(file)
-        columns = [f"S{state}{part}" for part in ("", "_lower", "_upper") for state in range(ensemble.n_states)]
+        columns = [f"{state}{part}" for part in ("", "_lower", "_upper") for state in ensemble.state_names]
         table.writerow(["isomer", "time_fs", "trajectories", *columns])
         for isomer, found in enumerate(populations_by_isomer(ensemble)):
             values = np.vstack([found.time, found.observed, found.populations, found.lower, found.upper])

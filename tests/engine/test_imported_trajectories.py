@@ -211,6 +211,7 @@ def test_unreadable_folders_are_refused_or_named(tmp_path):
         (r'energies="', 'energies="-3000 ', "differ in their number of states"),
         (r"time=3.0", "time=3.2", "not constant"),
         (r"time=(\S+)", lambda found: f"time={50 + float(found[1])}", "initial geometry is missing"),
+        (r"time=", 'state_names="=1+1 S1" time=', "state_names"),
         (r"state=0", "state=2", "not one of its 2"),
         (r"time=3.0 ", "", "line 31.*needs `time=`"),
         (r" -?\d\.\d{9}", lambda found: f" {float(found[0]) * 0.65:.9f}", "unit of length"),

@@ -1,5 +1,6 @@
 """What looks wrong in a trajectory that was read."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ ENERGY_JUMP = 0.3  # eV between frames
 ENERGY_DRIFT = 0.5  # eV from the start
 BLOCK_DISTANCES = 2**20
 NAMED_FRAMES = 3
+STATE_NAME = re.compile(r"[A-Za-z][\w()+/'-]{0,20}")  # they head the columns of spreadsheets
 
 
 def _frames(run: Run, rows: Ints) -> str:
@@ -39,6 +41,8 @@ def inspected(run: Run, max_energy_drift: float | None) -> Run:
         raise InputError(f"its initial geometry is missing{start}")
     if run.positions.shape[1] != run.molecule.n_atoms:
         raise InputError("its geometries do not fit its atoms")
+    if not all(map(STATE_NAME.fullmatch, run.state_names)):
+        raise InputError("its `state_names` are not names such as S0 or T1(-1)")
     if run.steps[-1] > MAX_STEPS:
         raise InputError(f"it has over {MAX_STEPS:,} steps")
     if run.states.min() < 0 or run.states.max() >= (run.n_states or 128):
