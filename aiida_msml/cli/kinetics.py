@@ -77,9 +77,9 @@ def compare(first: str, second: str, output: Path | None, assignments: tuple[str
         check_report_path(output)
     with one.open() as a, other.open() as b:
         check_comparable(a, b, settings)
-    comparison, process = compare_ensembles.run_get_node(
-        one, other, orm.Dict(settings.resolved()), metadata={"label": label or ""}
-    )
+    comparison = compare_ensembles(one, other, orm.Dict(settings.resolved()))
+    process: Any = comparison.creator
+    process.label = label or ""
     pairs = comparison["isomers"]
     return {
         "uuid": process.uuid,

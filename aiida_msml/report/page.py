@@ -7,7 +7,6 @@ import yaml
 from aiida import orm
 
 from aiida_msml.calculations.inputs import in_order
-from aiida_msml.calculations.kinetics import compare_ensembles
 from aiida_msml.engine.analysis.accuracy import match
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.study import StudySettings
@@ -29,7 +28,7 @@ def write_report(
 
     Gives the tables written to `csv_folder`, one for each chart. Other files there are overwritten only by `force`.
     """
-    if process.process_label == compare_ensembles.__name__:
+    if process.process_label == "compare_ensembles":
         page, charts = render("comparison.html", comparison_context(process))
     else:
         page, charts = render("report.html", _context(process))

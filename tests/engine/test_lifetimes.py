@@ -107,6 +107,13 @@ def test_nothing_is_fitted_beyond_the_loss_of_the_last_excited_trajectory():
     losses = np.where(decays > 30, 30, np.inf)
     found, populations = lifetimes(decays, losses), decaying(decays, losses).estimate(TIME)
     assert found["followed_until"] == 30 and populations.lower[1, -1] < 1e-9 and populations.upper[0, -1] > 0.999
+    early = lifetimes(decays, np.where(decays > 10, 10, np.inf))["half_life"]
+    assert (early["least"], early["value"], early["most"]) == (11, np.inf, np.inf)
+
+
+def test_a_jump_has_no_lifetime_after_its_delay():
+    assert lifetimes(np.full(50, 20.0))["delayed_lifetime"] is None
+    assert lifetimes(np.full(50, 0.5))["lifetime"]["quality"] == "too_quick"
 
 
 def test_uncertain_trajectories_are_counted_and_their_effect_is_shown():

@@ -47,7 +47,7 @@ class BondingClasses:
         if not (found := dict(self._switches(np.ascontiguousarray(positions.transpose(2, 3, 0, 1))))):
             return labels
         numbers, switched = np.array(list(found)), np.stack(list(found.values()), axis=-1)
-        is_new = np.diff(switched, axis=1, prepend=False).any(axis=-1)
+        is_new = np.asarray(np.diff(switched, axis=1, prepend=False).any(axis=-1))
         labels[is_new] = [self._index(tuple(numbers[now].tolist())) for now in switched[is_new]]
         return held(labels, is_new).astype(int)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from aiida_msml.engine.analysis.lifetimes import LEAST_SAMPLE
+from aiida_msml.engine.analysis.spectrum import LEAST_GEOMETRIES
 from aiida_msml.engine.records.kinetics import Record
 
 NAMED_PRODUCTS = 4
@@ -65,6 +66,8 @@ def _decay(kinetics: Record, isomer: Record) -> Iterator[str]:
             f"The {isomer['followed_until']:g} fs that were followed are too short to fit A(1 - exp(-t/τ)) to the "
             "ground state's population: run for longer."
         )
+    elif plain and plain["quality"] == "too_quick":
+        yield "The decay is over within a step, which is too quick for a lifetime."
     elif plain:
         yield (
             f"Fitting A(1 - exp(-t/τ)) to the ground state's population gives the lifetime τ = {femtoseconds(plain)}, "
@@ -166,8 +169,8 @@ def _hops(states: list[str], hops: Record) -> Iterator[str]:
 def _spectrum(spectrum: Record | None) -> str:
     if spectrum is None:
         return (
-            "There is no spectrum, which needs the excitation energies of a sample that no excitation window has "
-            "filtered. If these starts are one, set `spectrum.unfiltered_starts`."
+            f"There is no spectrum. It needs the excitation energies of {LEAST_GEOMETRIES} or more geometries that no "
+            "excitation window has filtered: if the starts are such, set `spectrum.unfiltered_starts`."
         )
     sample = f"{spectrum['samples']} unfiltered geometries, with lines {spectrum['width']:.2f} eV wide"
     if spectrum["kind"] == "cross_section":

@@ -141,7 +141,7 @@ class Histories:
 
         def totals(labels: Ints, values: Floats) -> Floats:
             cells = (labels[:, None] * width + np.arange(width)).ravel()
-            return np.bincount(cells, values.ravel(), self.n_labels * width).reshape(-1, width)
+            return np.asarray(np.bincount(cells, values.ravel(), self.n_labels * width), float).reshape(-1, width)
 
         stakes, initial = counted / counted.sum(axis=0), events["target"][: self.size]
         counts, shares, squares = totals(initial, counted), totals(initial, stakes), totals(initial, stakes**2)

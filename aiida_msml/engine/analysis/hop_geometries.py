@@ -75,7 +75,7 @@ def _map_and_classes(
     """`size` counts their trajectories, since the hops of one are not independent."""
     classifier = RuleClasses(settings.hop_classes)
     classes, shown = classifier(hops["positions"]), hops[:MAX_POINTS]
-    counts = np.bincount(classes, minlength=len(classifier.names)) if settings.hop_classes else []
+    counts = np.bincount(classes, minlength=len(classifier.names)).tolist() if settings.hop_classes else []
     axes = _axes(list(settings.hop_map), reactant, starts, hops["positions"][:CHOOSING_HOPS])
     return {
         "classes": [

@@ -38,7 +38,7 @@ def fit_rise(time: Floats, curves: Floats, delayed: bool) -> Floats:
     limits = np.array([np.log([time[1] / 10, LONGEST * time[-1]]), [0, time[-2] if delayed else 0]])
     box = limits.copy()
     for _ in range(ZOOMS + 1):
-        axes = [np.unique(np.linspace(*side, GRID if delayed else GRID**2 // 4)) for side in box]
+        axes = [np.unique(np.linspace(low, high, GRID if delayed else GRID**2 // 4)) for low, high in box]
         grid = np.stack(np.meshgrid(*axes)).reshape(2, -1)
         shapes = rise(time, np.exp(grid[0, :, None]), grid[1, :, None])
         norms = np.linalg.norm(shapes, axis=1)
@@ -55,19 +55,25 @@ def find_lifetimes(
     """`overview` has the populations over the whole run. The half-life is that of the commonest initial state."""
     state = int(overview.populations[:, 0].argmax())
     slowest = max(
-        half_lives(overview.time, curve) for curve in (1 - overview.populations[0], overview.populations[state])
+        float(half_lives(overview.time, curve)) for curve in (1 - overview.populations[0], overview.populations[state])
     )
     time = even_times(time_step, min(followed_until(overview), WINDOW_HALF_LIVES * slowest))
     found, every = histories.estimate(time), max(1, -(-(len(time) - 1) // (FIT_TIMES - 1)))
-    halves, grounds = [np.empty(0)], []
+    halves: list[Floats] = [np.empty(0)]
+    grounds = []
     for shares in histories.bootstrap(time, resamples * (histories.size >= LEAST_SAMPLE), random):
         halves.append(half_lives(time, shares[state]))
         grounds.append(shares[0, ::every].copy())
 
     samples = {"half_life": (float(half_lives(time, found.populations[state])), np.concatenate(halves))}
     # At the worst, every lost trajectory left the state at once, or never.
-    least, most = found.counts[state], found.counts[state] + histories.size - found.observed
-    bounds = [half_lives(time, counts) for counts in (least, most)]
+    bounds = [
+        min(
+            float(half_lives(one.time, one.counts[state] + stays * (histories.size - one.observed)))
+            for one in (found, overview)
+        )
+        for stays in (0, 1)
+    ]
     record: Record = {
         "initial_state": state,
         "half_life": {**percentile_interval(*samples["half_life"]), "least": bounds[0], "most": bounds[1]},
@@ -88,13 +94,15 @@ def find_lifetimes(
 def _fit(
     time: Floats, ground: Floats, resampled: Floats, delayed: bool, size: int
 ) -> tuple[Record, tuple[float, Floats]]:
-    """A lifetime that the run does not outlast is no result: its `value` is NaN."""
+    """A lifetime that the run does not outlast, or that its steps do not resolve, is no result: its `value` is NaN."""
     amplitude, lifetime, delay = fit_rise(time, ground[:, None], delayed)[:, 0].tolist()
     amplitudes, lifetimes, delays = fit_rise(time, resampled, delayed)
     miss = float(abs(amplitude * rise(time, lifetime, delay) - ground).max())
     quality = "poor" if miss > max(TOLERATED_MISS, SAMPLING_MISS / np.sqrt(size)) else "good"
     if delay + lifetime > time[-1]:
         quality, lifetime = "too_short", np.nan
+    elif lifetime < time[1]:
+        quality, lifetime = "too_quick", np.nan
     sample = lifetime, np.where(lifetimes < 0.9 * LONGEST * time[-1], lifetimes, np.inf)
     return {
         **percentile_interval(*sample),
@@ -106,5 +114,5 @@ def _fit(
 
 
 def _has_latency(fit: Record, time_step: float) -> bool:
-    """A hop is dated to a step, so a delay must be surely longer than one."""
-    return fit["quality"] != "too_short" and fit["delay"]["lower"] > max(time_step, LEAST_LATENCY * fit["value"])
+    """A hop is dated to a step, so a delay must be surely longer than one. Without a lifetime there is none."""
+    return bool(fit["delay"]["lower"] > np.maximum(time_step, LEAST_LATENCY * fit["value"]))

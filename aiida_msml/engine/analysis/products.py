@@ -23,6 +23,7 @@ from aiida_msml.engine.settings.kinetics import MAX_RULES, KineticsSettings
 PHASES = EXCITED, SETTLING, SETTLED = range(3)
 FRAME_INTERVAL = 2.0  # fs, a fifth of the quickest vibration
 BLOCK_NUMBERS = 2**20
+MAX_SURPLUS = 8  # HDF5 reads this many frames faster than it skips them
 MAX_PRODUCTS = MAX_RULES + 2
 RARE = Species("rare", "rarer products")
 LEAST_FOLLOWED = 0.1  # yields are taken when this share of the trajectories is still followed, if not at the end
@@ -70,11 +71,12 @@ def _blocks(
     ensemble: Ensemble, included: Bools, states: Histories, steps: Ints, every: int, settling_time: float
 ) -> Iterator[_Block]:
     size, time = max(1, BLOCK_NUMBERS // (len(steps) * 3 * ensemble.molecule.n_atoms)), steps * ensemble.time_step
+    skip = every if every > MAX_SURPLUS else 1
     for start in range(0, len(ensemble), size):
         if not len(own := np.flatnonzero(included[start : start + size])):
             continue
         endings = ensemble.endings[start + own]
-        stored = ensemble.positions[start : start + size, : (len(steps) - 1) * every : every][own]
+        stored = ensemble.positions[start : start + size, : (len(steps) - 1) * every : skip][own, :: every // skip]
         ends, positions = endings["step"][:, None], np.concatenate([stored, stored[:, -1:]], axis=1)
         earlier = positions[np.arange(len(own)), np.maximum((steps < ends).sum(axis=1) - 1, 0)]
         is_geometry = (abs(endings["positions"]) < 1e6).all(axis=(1, 2), keepdims=True)

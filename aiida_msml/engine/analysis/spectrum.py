@@ -13,9 +13,9 @@ from aiida_msml.engine.settings.kinetics import SpectrumSettings
 # pi e^2 hbar/(2 m c eps0) in eV Angstrom^2: the area under the band of a transition of strength 1.
 UNIT_AREA = np.pi * units._e * units._hbar / (2 * units._me * units._c * units._eps0) * 1e20
 MAX_ENERGIES, BLOCK_SAMPLES = 1001, 1000
-LEAST_SAMPLES = 2
+LEAST_GEOMETRIES = 10
 FULL_WIDTH = np.sqrt(8 * np.log(2))  # of a Gaussian, in standard deviations
-LEAST_WIDTH = 0.02  # eV, unless the user gives one
+LEAST_WIDTH = 0.05  # eV, unless the user gives one
 
 
 def find_spectrum(ensemble: Ensemble, isomer: int, settings: SpectrumSettings) -> Record | None:
@@ -39,7 +39,7 @@ def absorption(gaps: Floats, strengths: Floats, width: float | None) -> Record |
     states = np.flatnonzero(_mostly_known(weights))
     rows = np.isfinite(weights[:, states]).all(axis=1)
     gaps, weights, size = gaps[rows][:, states], weights[rows][:, states], int(rows.sum())
-    if size < LEAST_SAMPLES or not len(states) or gaps.max() <= 0:
+    if size < LEAST_GEOMETRIES or not len(states) or gaps.max() <= 0:
         return None
 
     # Silverman's rule of thumb, for the narrowest band.
