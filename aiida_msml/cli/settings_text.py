@@ -32,6 +32,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(text: str, where: str) -> Any:
+    text = text.replace(":\N{NO-BREAK SPACE}", ": ")  # as pasted from a web page; YAML would blame the next line
     try:
         depth = 0
         for event in yaml.parse(text, _Loader):

@@ -27,7 +27,7 @@ def label(
     detach: bool,
     **resources: Any,
 ) -> Result:
-    """Label a dataset or XYZ file. --set takes the settings under `reference`, such as basis=6-31G*."""
+    """Label a dataset or a file. --set takes the settings under `reference`, such as basis=6-31G*."""
     from aiida_msml.cli.describe import describe_data, describe_labels
     from aiida_msml.cli.given_files import GivenFiles
     from aiida_msml.cli.launch import launch

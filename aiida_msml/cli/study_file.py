@@ -35,7 +35,7 @@ class StartSettings(Settings):
 
 class StudyFile(StudySettings):
     structures: Files = Field(min_length=1, max_length=100)
-    """XYZ files in Angstrom, relative to the study file: one per starting isomer, with atoms in the same order."""
+    """XYZ or other files that ASE reads, relative to the study file: one per isomer, with atoms in the same order."""
     products: Files = Field([], max_length=100)
     """Likewise, minima that the composite initial set samples, but where no trajectory starts."""
     crossing: str | None = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Ints
 from aiida_msml.engine.checking.bonds import Bonds, check_scale, wrong_geometries
-from aiida_msml.engine.checking.forces import Slope, slope_of, unit_for, wrong_forces, wrong_stretch
+from aiida_msml.engine.checking.forces import Slope, slopes_of, unit_for, wrong_forces, wrong_stretch
 from aiida_msml.engine.checking.outliers import all_electron_energy, energy_outliers, force_outliers
 from aiida_msml.engine.checking.steps import Steps
 from aiida_msml.engine.errors import InputError
@@ -128,7 +128,7 @@ def _inspect(
     found.faults += _energy_unit_faults(float(np.nanmedian(lowest[rows])) / all_electron_energy(molecule), frames, name)
     sound, bonds = frames[rows] if causes else frames, bonds[rows]
     steps = Steps.of(sound)
-    slopes = [slope_of(steps, state) for state in range(frames.n_states)]
+    slopes = slopes_of(steps)
     found.slopes += slopes
     found.has_forces |= bool(np.isfinite(sound.forces).any())
     outliers = {**energy_outliers(sound, bonds, steps), **force_outliers(sound, bonds, steps)}

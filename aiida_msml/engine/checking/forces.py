@@ -1,6 +1,6 @@
 """Whether forces are the slopes of the energies, in sign and unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,7 +34,15 @@ class Slope:
         return 1 / TOLERANCE < self.factor < TOLERANCE
 
 
-def slope_of(steps: Steps, state: int) -> Slope:
+def slopes_of(steps: Steps) -> list[Slope]:
+    """By state. Noise can make a few pairs ask for a factor near 2, but hardly while another state asks for none."""
+    slopes = [_slope(steps, state) for state in range(steps.rises.shape[2])]
+    if not any(slope.right for slope in slopes):
+        return slopes
+    return [replace(s, wrong=False) if s.pairs < MANY_PAIRS and 1 / 3 < s.factor < 3 else s for s in slopes]
+
+
+def _slope(steps: Steps, state: int) -> Slope:
     rows, columns = np.nonzero(steps.near)
     ends = np.sort([rows, steps.to[rows, columns]], axis=0)
     once = np.unique(ends[0] * len(steps.to) + ends[1], return_index=True)[1]
@@ -61,8 +69,7 @@ def wrong_stretch(frames: Frames) -> tuple[int, int, float] | None:
     count = min(STRETCHES, len(frames) // LEAST_STRETCH)
     wrong = []
     for rows in np.array_split(np.arange(len(frames)), count) if count > 1 else ():
-        steps = Steps.of(frames[rows[:MOST_STRETCH]])
-        slopes = [slope for state in range(frames.n_states) if (slope := slope_of(steps, state)).pairs]
+        slopes = [slope for slope in slopes_of(Steps.of(frames[rows[:MOST_STRETCH]])) if slope.pairs]
         # So many small tests would sometimes convict by chance, were it not for all states and one factor.
         if slopes and all(slope.wrong and slope.pairs >= MANY_PAIRS / 2 for slope in slopes):
             factors = np.array([slope.factor for slope in slopes])

@@ -60,7 +60,9 @@ def read_entries(path: Path) -> Iterator[Entry]:
         for entry in split_entries(text, path.name):
             yield entry
     if entry is None:
-        raise InputError(f"{path.name} has no geometry: an XYZ frame starts with its number of atoms.")
+        raise InputError(
+            f"{path.name} has no geometry in a format that is known: an XYZ frame starts with its number of atoms."
+        )
 
 
 def read_frame(entry: Entry, options: FileOptions, units: Units, name: str) -> Frames:

@@ -67,7 +67,7 @@ def _mlatom_frame(entry: Mapping[str, Any], options: DatasetOptions, units: Unit
         spins = [options.multiplicity or 1] * len(spins)
     spin = Spin.among({each: spins.count(each) for each in sorted(spins)}, options.multiplicity)
     kept = [index for index in range(len(listed)) if spins[index] == spin.multiplicity]
-    numbers = [read_element(str(atom.get("element_symbol") or atom["atomic_number"]))[0] for atom in atoms]
+    numbers = [read_element(str(atom.get("element_symbol") or int(atom["atomic_number"])))[0] for atom in atoms]
     molecule = options.molecule(numbers, (), int(entry.get("charge") or 0) or None, spin.multiplicity)
 
     def vectors(rows: Any, what: str) -> Floats:
@@ -112,7 +112,7 @@ def _read_pyrai2md(content: Mapping[str, Any], options: DatasetOptions, name: st
             given = np.asarray(vectors[index] if len(vectors) == count else [], dtype=float)
             couplings = spin.pairs(given) if given.shape[1:] == (len(rows), 3) else None
             unfit |= couplings is None and bool(given.any())
-            positions = [read_numbers([str(word) for word in row[1:4]]) for row in rows]
+            positions = [read_numbers([str(word) for word in row[1:]]) for row in rows]
             own = energies[index, spin.states]
             blocks.append(
                 units.convert(one_frame(molecule, positions, own, forces, couplings, None, options.level or ""))
@@ -129,7 +129,9 @@ def _pyrai2md_spin(energies: Floats, spin_orbit_pairs: int, options: DatasetOpti
     """The file does not store its spins, but the energies start to rise anew where the triplets begin."""
     states, singlets = energies.shape[1], options.singlets
     if singlets is None:
-        falling = np.flatnonzero((np.diff(energies) < 0).sum(axis=0) > MOST_SWAPPED * len(energies))
+        falling = np.flatnonzero(
+            (np.diff(np.where(np.isinf(energies), np.nan, energies)) < 0).sum(axis=0) > MOST_SWAPPED * len(energies)
+        )
         if not spin_orbit_pairs and not len(falling):
             return Spin.among({options.multiplicity or 1: states}, None)
         if not spin_orbit_pairs or not (len(falling) == 1 or states == 2):

@@ -1,5 +1,6 @@
 """What the reader of any dataset format gives, and what those readers do alike."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,7 +47,8 @@ def blaming(where: str) -> Iterator[None]:
     except KeyError as error:
         raise InputError(f"Correct {where}: it has no `{error.args[0]}`.") from None
     except (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError) as error:
-        raise InputError(f"Correct {where}: {str(error).partition('. ')[0].rstrip('.')[:300]}.") from None
+        cause = re.split(r"\. [A-Z]", str(error))[0].removesuffix(".")
+        raise InputError(f"Correct {where}: {cause[:300]}.") from None
 
 
 def shaped(values: Any, name: str, *shape: int) -> Floats:

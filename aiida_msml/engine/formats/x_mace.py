@@ -14,7 +14,10 @@ from aiida_msml.engine.records.frames import Frames
 
 
 def has_labels(info: Mapping[str, str]) -> bool:
-    return "energies" not in info and ("ref_energy" in info or info.get("energy", "").upper().startswith("_JSON"))
+    """Our `energies` and ASE's single `energy` come first."""
+    if "energies" in info:
+        return False
+    return info["energy"].upper().startswith("_JSON") if "energy" in info else "ref_energy" in info
 
 
 def _array(info: Mapping[str, str], name: str) -> Any:
