@@ -95,9 +95,8 @@ def train(
             "validation_mae": summary["validation"]["mae"],
         }
 
-    stage, inputs = common.stage_inputs(resources), {} if model is None else {"start": model}
-    files = GivenFiles()
-    inputs.update(dataset=files.dataset(dataset))
+    stage, files = common.stage_inputs(resources), GivenFiles()
+    inputs = {"dataset": files.dataset(dataset), **({} if model is None else {"start": model})}
     builder = TrainRestart.get_builder()
     builder["job"].update(inputs, code=stage["code"], settings=settings, metadata={"options": stage["options"]})
     builder["clean_workdir"] = stage.get("clean", False)

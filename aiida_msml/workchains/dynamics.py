@@ -81,12 +81,8 @@ class DynamicsWorkChain(StagedWorkChain):
         spec.input("earlier", valid_type=EnsembleData, required=False, help="In place of `structures`: continue this.")
         spec.input("model", valid_type=ModelData)
         define_uncertainty_ports(spec)
-        spec.outline(
-            if_(cls.continues)(cls.run_on)
-            .elif_(cls.has_starts)(cls.run_given)
-            .else_(cls.find_minima, cls.run_ensemble),
-            cls.analyse,
-        )
+        start = if_(cls.has_starts)(cls.run_given).else_(cls.find_minima, cls.run_ensemble)
+        spec.outline(if_(cls.continues)(cls.run_on).else_(start), cls.analyse)
         spec.output_namespace("modes", valid_type=NormalModesData, required=False)
         spec.output("ensemble", valid_type=EnsembleData)
         spec.output("populations", valid_type=orm.ArrayData)

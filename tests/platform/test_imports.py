@@ -10,9 +10,11 @@ from aiida import orm
 from click.testing import CliRunner
 
 from aiida_msml.cli import main
+from aiida_msml.cli.given_files import GivenFiles
 from aiida_msml.engine.formats.extxyz import write_extxyz
 from aiida_msml.queries import find_datasets
-from aiida_msml.workchains import DynamicsWorkChain
+from aiida_msml.workchains import DynamicsWorkChain, TrainRestart
+from aiida_msml.workchains.paths import PathWorkChain
 from tests.engine.learned_models import ethane, water
 from tests.engine.start_files import Springs, pyrai2md_conditions
 
@@ -59,6 +61,19 @@ def test_a_refused_command_stores_none_of_its_files(refuse, tmp_path):
     refuse("wrong sign", "train", bad)
     refuse("no file or node", "label", good, "--set", "method=morse", "--guides", "nothing")
     refuse("frame", "path", "minimum", good, "--set", "reference.method=morse")
+
+
+def test_an_accepted_command_gets_imports_in_all_its_ports(msml, code, tmp_path):
+    ase.io.write(path := tmp_path / "ethane.pdb", Springs("C2H6").atoms)
+    assert msml("init", path, "-o", tmp_path / "study.yaml", "--set", "reference.method=morse")["study"]
+    files, training = GivenFiles(), TrainRestart.get_builder()
+    settings = {"kind": "minimum", "reference": {"method": "morse"}}
+    exploring = PathWorkChain.get_builder_from_protocol(code, files.dataset(str(path)), settings)
+    training.job.dataset = files.dataset(str(path))
+    for builder in (exploring, training):
+        files.store_in(builder)
+    for node in (*exploring.structures.values(), training.job.dataset):
+        assert node.creator.inputs.source.filename == "ethane.pdb"
 
 
 @pytest.fixture(scope="module")

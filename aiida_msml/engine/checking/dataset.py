@@ -52,13 +52,13 @@ def check_reading(reading: Reading, options: DatasetOptions, name: str) -> Check
         # An ion that passed for neutral would be trained on, and later run, as the wrong molecule.
         frames.molecule.check_electrons()
         if len(unusable := _unusable(frames)):
-            raise InputError(f"A number in {place(numbers[unusable[0]])} of {name} is not finite: correct it.")
+            raise InputError(f"A number in {place(int(numbers[unusable[0]]))} of {name} is not finite: correct it.")
         frames = _mask_zero_forces(frames, numbers, found)
         causes = _inspect(frames, numbers, found, reading, options, name)
         found.suspect.update({int(numbers[row]): cause for row, cause in causes.items()})
         apart = np.array([] if options.keep_suspect else sorted(causes), dtype=int)
         dataset.append(frames[np.delete(np.arange(len(frames)), apart)] if len(apart) else frames)
-        failures = np.array([f"{causes[row]} ({place(numbers[row])})".encode() for row in apart], dtype="S")
+        failures = np.array([f"{causes[row]} ({place(int(numbers[row]))})".encode() for row in apart], dtype="S")
         suspect.append(replace(frames[apart], failures=failures))
     if found.faults and not options.keep_suspect:
         raise InputError(found.faults[0])
@@ -107,7 +107,7 @@ def _unusable(frames: Frames) -> Ints:
 
 def _mask_zero_forces(frames: Frames, numbers: Ints, found: _Findings) -> Frames:
     """Programs write zeros for the gradients that they did not compute."""
-    zero = ~frames.forces.any(axis=(2, 3))
+    zero = np.asarray(~frames.forces.any(axis=(2, 3)))
     for row in np.flatnonzero(zero.any(axis=1)):
         states = ", ".join(str(state) for state, empty in enumerate(zero[row].tolist()) if empty)
         found.masked[int(numbers[row])] = f"zero forces: of state {states}, now missing"

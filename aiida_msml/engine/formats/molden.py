@@ -32,7 +32,8 @@ class MoldenModes:
 
 def read_molden(path: Path) -> MoldenModes:
     headings, sections = _sections(path)
-    frequencies, elements, positions = [], [], []
+    elements, positions = [], []
+    frequencies: list[float] = []
     vibrations: list[list[list[float]]] = []
     for number, words in sections["FREQ"]:
         with blaming(f"line {number} of {path.name}"):

@@ -53,9 +53,9 @@ def _check_geometries(molecule: Molecule, positions: Floats, places: list[str], 
 
 def read_modes(path: Path, given: Mapping[str, Any]) -> tuple[NormalModes, list[str]]:
     """From Molden's format or our HDF5. `given` are `ModesOptions`."""
-    options = ModesOptions.parse(given)
+    options, notes = ModesOptions.parse(given), list[str]()
     if h5py.is_hdf5(path):
-        modes, notes = _read_own(NormalModes, path, options), []
+        modes = _read_own(NormalModes, path, options)
         if options.masses:
             modes = with_masses(modes, modes.molecule.with_masses(options.masses, path.name))
     else:

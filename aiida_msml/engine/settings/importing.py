@@ -26,13 +26,14 @@ class FileOptions(Settings):
         multiplicity: int | None = None,
     ) -> Molecule:
         """`charge` and `multiplicity` are the file's, which the options may not contradict."""
-        electrons = {"charge": 0, "multiplicity": 1}
-        for name, stated in zip(electrons, (charge, multiplicity), strict=True):
-            values = {stated, getattr(self, name)} - {None}
-            if len(values) > 1:
-                raise InputError(f"The file has {name} {stated}, not {getattr(self, name)}: leave `--{name}` out.")
-            electrons[name] = values.pop() if values else electrons[name]
-        return Molecule(tuple(numbers), electrons["charge"], electrons["multiplicity"], tuple(masses))
+        charge, multiplicity = self._agreed("charge", charge), self._agreed("multiplicity", multiplicity)
+        return Molecule(tuple(numbers), charge or 0, multiplicity or 1, tuple(masses))
+
+    def _agreed(self, name: str, stated: int | None) -> int | None:
+        asked: int | None = getattr(self, name)
+        if None not in (stated, asked) and stated != asked:
+            raise InputError(f"The file has {name} {stated}, not {asked}: leave `--{name}` out.")
+        return asked if stated is None else stated
 
     def given(self, *names: str) -> list[str]:
         """Those of the options that are set, as the command line spells them."""
