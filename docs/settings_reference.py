@@ -20,7 +20,8 @@ INTRODUCTION = """# Settings
 Units are eV, Angstrom, fs and amu. States and atoms count from 0. The defaults are the `balanced` protocol.
 
 A study file takes all of these, and `msml run --set a.b=value` overrides them. The single steps take one group
-without its prefix: `msml label` takes `reference`, `msml train` takes `training`, and `msml dynamics` takes `dynamics`.
+without its prefix: `msml label` takes `reference`, `msml train` takes `training`, `msml dynamics` takes `dynamics`, and
+`msml analyse` takes `analysis`.
 """
 
 
@@ -56,7 +57,7 @@ def flattened(overrides, prefix=""):
 
 
 def page():
-    groups = ("dynamics", "learning", "training")
+    groups = ("dynamics", "learning", "training", "analysis")
     parts = [INTRODUCTION, table("The study", rows(StudyFile, skip=("reference", *groups)))]
     for method in sorted(reference_methods(), key=lambda entry: entry.name):
         parts.append(table(f"Reference method `{method.name}`", rows(method.load(), "reference.", skip=("method",))))

@@ -4,7 +4,9 @@ from typing import Any
 
 from aiida import orm
 
+from aiida_msml.cli.analysis import describe_decay_modes
 from aiida_msml.cli.common import Result
+from aiida_msml.cli.kinetics import describe_kinetics
 from aiida_msml.cli.progress import running_jobs
 from aiida_msml.data_types import DatasetData, EnsembleData, InitialConditionsData, ModelData, NormalModesData
 from aiida_msml.engine.errors import InputError
@@ -116,6 +118,8 @@ def describe_process(process: orm.ProcessNode) -> Result:
         result.update(outputs["comparison"].get_dict())
     if "errors" in outputs:
         result.update(describe_errors(outputs["errors"]))
+    for port, describe in (("kinetics", describe_kinetics), ("decay_modes", describe_decay_modes)):
+        result.update(describe(outputs[port]) if port in outputs else {})
     return {**result, **describe_populations(outputs)} if "populations" in outputs else result
 
 

@@ -1,6 +1,7 @@
 """Provenance nodes: thin wrappers around the engine's records."""
 
 from aiida_msml.data_types.dataset import DatasetData
+from aiida_msml.data_types.decay import DecayModesData, DecaySampleData
 from aiida_msml.data_types.ensemble import EnsembleData
 from aiida_msml.data_types.kinetics import KineticsData
 from aiida_msml.data_types.model import ModelData, ThresholdsData
@@ -9,6 +10,8 @@ from aiida_msml.data_types.structure import read_structure
 
 __all__ = [
     "DatasetData",
+    "DecayModesData",
+    "DecaySampleData",
     "EnsembleData",
     "InitialConditionsData",
     "KineticsData",

@@ -26,6 +26,10 @@ def shape_vectors(positions: Floats) -> Floats:
     return 1 / pair_distances(positions)
 
 
+def wrapped(angles: Floats) -> Floats:
+    return np.asarray((angles + np.pi) % (2 * np.pi) - np.pi)
+
+
 def measure(chains: Floats) -> Floats:
     """The distance, angle or dihedral (radians) of each chain (..., 2, 3 or 4 atoms, 3)."""
     first, *others = np.moveaxis(np.diff(chains, axis=-2), -2, 0)

@@ -43,3 +43,17 @@ def symmetric_images(molecule: Molecule, bonds: Bools, twins: list[list[int]]) -
                 yield from extend([*targets, target])
 
     return extend([])
+
+
+def atom_classes(molecule: Molecule, bonds: Bools) -> list[int]:
+    """A number for each atom, which it shares with those that see the same atoms at each count of bonds.
+
+    Unlike `symmetric_images`, this stays quick however many symmetries there are.
+    """
+    steps, classes = shortest_path(bonds, unweighted=True).tolist(), list(molecule.numbers)
+    while True:
+        views = [tuple(sorted(zip(row, classes, strict=True))) for row in steps]
+        numbers = {view: number for number, view in enumerate(dict.fromkeys(views))}
+        if len(numbers) == len(set(classes)):
+            return [numbers[view] for view in views]
+        classes = [numbers[view] for view in views]

@@ -12,13 +12,14 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.report import figures
 from aiida_msml.report.comparison import comparison_context
+from aiida_msml.report.decay_modes import decay_sections
 from aiida_msml.report.kinetics import kinetics_sections
 from aiida_msml.report.origin import origin_of
 from aiida_msml.report.rendering import render, write_tables
 from aiida_msml.workchains.lookup import LOOP, STUDY, results_of
 
 STUDIES = (STUDY, LOOP)
-LISTED_NODES = ("model", "dataset", "thresholds", "ensemble", "kinetics")
+LISTED_NODES = ("model", "dataset", "thresholds", "ensemble", "kinetics", "decay_modes")
 
 
 def write_report(
@@ -50,6 +51,7 @@ def _context(process: orm.ProcessNode) -> dict[str, Any]:
         "settings": yaml.safe_dump(settings, default_flow_style=None, width=100),
         "nodes": {port: nodes[port] for port in LISTED_NODES if port in nodes},
         "modes": [node.base.attributes.get("frequencies") for node in in_order(outputs.get("modes", {}))],
+        "decay": decay_sections(outputs["decay_modes"].read()) if "decay_modes" in outputs else None,
         **dict.fromkeys(("study", "summary", "ensemble", "kinetics", "direct", "imported")),
     }
     if "ensemble" in nodes:

@@ -1,7 +1,9 @@
 """Workchains, and the builders that set them up from protocols."""
 
 from aiida_msml.workchains.active_learning import ActiveLearningWorkChain
+from aiida_msml.workchains.analysis import AnalysisWorkChain
 from aiida_msml.workchains.composite_set import CompositeSetWorkChain
+from aiida_msml.workchains.decay_modes import DecayModesWorkChain
 from aiida_msml.workchains.direct_dynamics import DirectDynamicsWorkChain
 from aiida_msml.workchains.dynamics import DynamicsWorkChain
 from aiida_msml.workchains.evaluate import EvaluateWorkChain
@@ -18,7 +20,9 @@ from aiida_msml.workchains.trust_check import TrustCheckWorkChain
 
 __all__ = [
     "ActiveLearningWorkChain",
+    "AnalysisWorkChain",
     "CompositeSetWorkChain",
+    "DecayModesWorkChain",
     "DirectDynamicsWorkChain",
     "DynamicsWorkChain",
     "EvaluateWorkChain",

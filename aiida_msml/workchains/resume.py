@@ -83,13 +83,13 @@ def _check_resumable(study: orm.ProcessNode) -> None:
 
 
 def _learning_part(settings: StudySettings) -> dict[str, Any]:
-    return merge(settings.resolved(), {"dynamics": dict.fromkeys(PRODUCTION_ONLY)})
+    return {**merge(settings.resolved(), {"dynamics": dict.fromkeys(PRODUCTION_ONLY)}), "analysis": None}
 
 
 def _kept_ensemble(study: orm.ProcessNode, before: StudySettings, settings: StudySettings) -> dict[str, Any]:
     """The trajectories that have been run, if the new ensemble begins with just those."""
     ensemble = outputs_of(study).get("ensemble")
-    if ensemble is not None and settings == before:
+    if study.exit_status in (0, NOT_CONVERGED) and settings == before:
         raise InputError(
             f"Study {study.pk} has finished: to extend it, `--set` more `learning.max_iterations`, "
             "`learning.max_labels`, `dynamics.trajectories` or `dynamics.duration`."
@@ -99,7 +99,7 @@ def _kept_ensemble(study: orm.ProcessNode, before: StudySettings, settings: Stud
     wanted = settings.dynamics.trajectories
     if ensemble is None or before.dynamics.changed(trajectories=wanted) != settings.dynamics:
         return {}
-    if wanted <= (done := ensemble.base.attributes.get("trajectories")):
+    if wanted < (done := ensemble.base.attributes.get("trajectories")):
         raise InputError(f"The study has {done} trajectories, which are kept: set `dynamics.trajectories` to more.")
     return {"earlier_ensemble": ensemble}
 

@@ -1,4 +1,4 @@
-"""The whole study: active learning, then a production ensemble."""
+"""The whole study: active learning, a production ensemble, and its analysis."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from aiida_msml.calculations.inputs import as_dicts
 from aiida_msml.calculations.results import state_populations
 from aiida_msml.data_types import EnsembleData
 from aiida_msml.workchains.active_learning import ActiveLearningWorkChain
+from aiida_msml.workchains.analysis import AnalysisWorkChain
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.references import reference_inputs
 from aiida_msml.workchains.steps import gather_ensemble, launch_ensemble
@@ -32,8 +33,9 @@ class StudyWorkChain(StudyInputs):
             required=False,
             help="From `resume_builder`: the first trajectories of the production ensemble.",
         )
-        spec.outline(if_(cls.must_learn)(cls.learn), cls.run_production, cls.analyse)
+        spec.outline(if_(cls.must_learn)(cls.learn), cls.run_production, cls.analyse, cls.results)
         spec.expose_outputs(ActiveLearningWorkChain)
+        spec.expose_outputs(AnalysisWorkChain)
         spec.output("ensemble", valid_type=EnsembleData, help="Uncertain trajectories are flagged, not stopped.")
         spec.output("populations", valid_type=orm.ArrayData)
 
@@ -51,15 +53,22 @@ class StudyWorkChain(StudyInputs):
         settings, earlier = self.settings.production(), self.inputs.get("earlier_ensemble")
         if earlier is not None:
             done = earlier.base.attributes.get("trajectories")
+            if done == settings.trajectories:
+                return
             settings = settings.changed(first_trajectory=done, trajectories=settings.trajectories - done)
         self.report(f"Production: {settings.trajectories} trajectories of {settings.duration:g} fs.")
         launch_ensemble(self, "production", settings, modes=learned["modes"], **models_in(learned))
 
     @after_children
-    def analyse(self) -> ExitCode | None:
-        ensemble = gather_ensemble(self.ctx.production, self.inputs.get("earlier_ensemble"))
+    def analyse(self) -> None:
+        ensemble = gather_ensemble(self.ctx.get("production", []), self.inputs.get("earlier_ensemble"))
         self.out("ensemble", ensemble)
         self.out("populations", state_populations(ensemble))
+        self.launch_workchain("analysis", AnalysisWorkChain, ensemble=ensemble, settings=self.settings.analysis)
+
+    @after_children
+    def results(self) -> ExitCode | None:
+        self.out_many(self.exposed_outputs(self.ctx.analysis, AnalysisWorkChain))
         summary = self._learned()["summary"]
         return (
             None if summary["converged"] else self.exit_codes.WARNING_NOT_CONVERGED.format(message=summary["message"])

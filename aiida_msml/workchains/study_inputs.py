@@ -56,6 +56,7 @@ class StudyInputs(StudyPart):
         molecule, reference = common_molecule([start.molecule for start in starts]), settings.reference
         check_reference_inputs(reference, molecule, inputs)
         settings.check_dynamics(molecule.n_atoms)
+        settings.analysis.kinetics.check(molecule, reference.states)
         common_molecule([molecule, *(product.molecule for product in _starts(settings, inputs, "products"))])
         if settings.learning.initial_set.composite:
             check_composite_set(settings, molecule, len(starts), inputs)

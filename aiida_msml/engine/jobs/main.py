@@ -27,6 +27,8 @@ TASKS = {
     "ensemble": "dynamics_tasks:run_dynamics",
     "direct_dynamics": "dynamics_tasks:run_direct_dynamics",
     "kinetics": "kinetics_task:run_kinetics",
+    "coulomb_matrix": "decay_tasks:run_coulomb_matrix",
+    **dict.fromkeys(("decay_pairs", "decay_coordinates", "decay_ranking"), "decay_tasks:run_search"),
     "broaden": "dynamics_tasks:run_broaden",
 }
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from aiida_msml.engine.arrays import Floats, Ints
-from aiida_msml.engine.geometry import align, atom_pairs, measure, pair_distances
+from aiida_msml.engine.geometry import align, atom_pairs, measure, pair_distances, wrapped
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.topology import connected_bonds
 
@@ -26,10 +26,6 @@ STRAIGHT = np.radians(12)  # a dihedral means nothing if three of its atoms are 
 STEP = 0.2  # Angstrom or radian
 PRECISION, MAX_CORRECTIONS = 1e-6, 20  # of scanned coordinates
 DIFFERENCE = 1e-6  # Angstrom
-
-
-def wrapped(angles: Floats) -> Floats:
-    return np.asarray((angles + np.pi) % (2 * np.pi) - np.pi)
 
 
 def has_dihedral(positions: Floats, chain: Chain) -> bool:

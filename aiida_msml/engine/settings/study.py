@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.randomness import derive_seed
+from aiida_msml.engine.settings.analysis import AnalysisSettings
 from aiida_msml.engine.settings.base import merge
 from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettings, Seed, WignerSettings
 from aiida_msml.engine.settings.jobs import (
@@ -25,6 +26,7 @@ class StudySettings(MoleculeSettings):
     training: TrainingSettings = TrainingSettings()
     learning: LearningSettings = LearningSettings()
     dynamics: DynamicsSettings = DynamicsSettings()
+    analysis: AnalysisSettings = AnalysisSettings()
 
     @model_validator(mode="before")
     @classmethod

@@ -39,3 +39,10 @@ learning:
   trust: {required: false}
   max_iterations: 200
   max_labels: 50000
+
+# That of Banerjee et al. (2026), but on the default number of frames and with a shortlist, so that it ends in minutes.
+analysis:
+  decay_modes:
+    fold_equivalent: false
+    direct_search: false
+    imbalance: {neighbours: 60, epochs: 50, exclude_own_trajectory: false}
