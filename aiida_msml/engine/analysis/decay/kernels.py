@@ -88,7 +88,7 @@ def _kth_smallest(distances: Floats, k: int, guess: float, dimensions: int, spar
         else:
             low, before_low = over, count
         if low >= high:
-            return high
+            return float(high)
         if low > 0 and up_to_high:
             limit = np.float32(low + (high - low) * (k - before_low) / (up_to_high - before_low + 1))
         else:  # the count grows as a power of the radius

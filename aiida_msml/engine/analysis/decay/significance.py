@@ -48,7 +48,8 @@ def judge(
     ranking: Sequence[Fit], features: Features, space: Neighbourhoods, trajectories: Ints, swaps: Sequence[Ints]
 ) -> list[Verdict]:
     """Of nested sets. The newest coordinate must lower the DII, and by more than if it were another trajectory's."""
-    verdicts, before, significant = [], np.ones(len(trajectories)), True
+    before: Floats = np.ones(len(trajectories))
+    verdicts, significant = [], True
     for fit in ranking:
         own = features.chosen(fit.columns)
         now = space.by_row(own, fit.weights)
