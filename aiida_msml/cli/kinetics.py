@@ -84,7 +84,7 @@ def compare(first: str, second: str, output: Path | None, assignments: tuple[str
     return {
         "uuid": process.uuid,
         "pk": process.pk,
-        "differ": any(pair["differ"] for pair in pairs),
+        "populations_differ": any(pair["differ"] for pair in pairs),
         "isomers": JsonOnly(_without(pair, ("time", *SIDES)) for pair in pairs),
         "findings": _lines([comparison_findings(comparison["states"], pair) for pair in pairs]),
         **(report_on(process, output) if output else {}),

@@ -174,6 +174,15 @@ def test_any_small_or_badly_broken_ensemble_gives_sound_numbers_and_sentences(se
     assert not comparison["isomers"][0]["differ"] and not re.search(r"\b(None|nan|inf)\b", str(said))
 
 
+def test_a_longer_run_of_the_same_trajectories_does_not_differ():
+    decays = 10 + np.random.default_rng(0).exponential(15, 40)
+    positions = isomerising(decays, decays > 0, 300)
+    positions[:, 100:] = positions[:, :1]  # all turn back
+    sides = planted(decays, positions[:, :60]), planted(decays, positions)
+    [pair] = compare_kinetics(*sides, KineticsSettings(resamples=100))["isomers"]
+    assert [row["difference"]["value"] for row in (*pair["lifetimes"], *pair["yields"])] == [0] * 4
+
+
 def test_isomers_that_cannot_be_paired_are_refused():
     decays = np.full(6, 20.0)
     two, three = (planted(decays, isomerising(decays, decays > 0), isomer=np.arange(6) % n) for n in (2, 3))

@@ -97,7 +97,7 @@ def test_the_job_stores_kinetics_to_search_by(job):
 
 def test_a_comparison_has_provenance_and_takes_the_first_ones_rules(msml, job, comparison):
     process = orm.load_node(comparison["uuid"])
-    assert comparison["differ"] and process.inputs.first.uuid == job.inputs.ensemble.uuid
+    assert comparison["populations_differ"] and process.inputs.first.uuid == job.inputs.ensemble.uuid
     assert FORMULA in [row["name"] for row in comparison["isomers"][0]["yields"]]
     refusal = msml("compare", job.pk, job.pk, "--set", "products.far={atoms: [0, 9], above: 3}", succeeds=False)
     assert "names atom 9" in refusal["error"]

@@ -33,11 +33,15 @@ def check_comparable(first: Ensemble, second: Ensemble, settings: KineticsSettin
 
 
 def compare_kinetics(first: Ensemble, second: Ensemble, settings: KineticsSettings) -> Record:
-    """As JSON data. Isomers are paired in order, and states by name. A difference is the second less the first."""
+    """As JSON data. Isomers are paired in order, and states by name. A difference is the second less the first.
+
+    Yields and fits depend on the length of a run, so the longer one counts only for as long as the shorter.
+    """
     check_comparable(first, second, settings)
     ensembles, names = (first, second), list(dict.fromkeys([*first.state_names, *second.state_names]))
+    until = min(ensemble.steps * ensemble.time_step for ensemble in ensembles)
     followed = [
-        list(follow_isomers(ensemble, state_histories(ensemble), settings, side))
+        list(follow_isomers(ensemble, state_histories(ensemble), settings, side, until))
         for ensemble, side in zip(ensembles, SIDES, strict=True)
     ]
     labels = [np.array([names.index(name) for name in ensemble.state_names]) for ensemble in ensembles]

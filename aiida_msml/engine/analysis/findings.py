@@ -9,7 +9,7 @@ from aiida_msml.engine.records.kinetics import Record
 NAMED_PRODUCTS = 4
 NOTABLE_SHARE = 0.005
 NOTABLE_FALL = 0.03
-ALIKE_STARTS = 0.95
+ALIKE_STARTS = SAME_TIME = 0.95
 SCHEMES = {"rules": "By your rules", "bonding": "By changes in bonding"}
 QUANTITIES = {"half_life": "half-life", "lifetime": "lifetime", "delayed_lifetime": "lifetime after the delay"}
 
@@ -207,7 +207,7 @@ def comparison_findings(states: list[str], pair: Record) -> list[str]:
     ]
     if not pair["yields"]:
         sentences.append("Yields are not compared, because the products have not settled in both.")
-    elif len(set(pair["yields_at"])) > 1:
+    elif min(pair["yields_at"]) < SAME_TIME * max(pair["yields_at"]):
         sentences.append(
             "Yields are taken at {:g} fs in A but at {:g} fs in B, which can part them.".format(*pair["yields_at"])
         )

@@ -36,17 +36,18 @@ class Isomer(NamedTuple):
 
 
 def follow_isomers(
-    ensemble: Ensemble, states: Histories, settings: KineticsSettings, purpose: str = "bootstrap"
+    ensemble: Ensemble, states: Histories, settings: KineticsSettings, purpose: str = "bootstrap", until: float = np.inf
 ) -> Iterator[Isomer]:
-    """Each `purpose` has resamples of its own."""
+    """Each `purpose` has resamples of its own. Lifetimes and yields are those of a run that ends at `until` (fs)."""
     settings.check(ensemble.molecule, ensemble.n_states)
+    time = times_of(ensemble)
     for number, included in enumerate(isomer_masks(ensemble)):
         rows, own = np.flatnonzero(included)[:MAX_STARTS], states.select(included)
         starts = ensemble.gather(ensemble.positions, rows, np.zeros_like(rows))
-        reactant, populations = Reactant(ensemble.molecule, starts), own.estimate(times_of(ensemble))
+        reactant, populations = Reactant(ensemble.molecule, starts), own.estimate(time[time <= until + 1e-6])
         random = np.random.default_rng(derive_seed(settings.seed, purpose, number))
         lifetimes = find_lifetimes(own, populations, ensemble.time_step, settings.resamples, random)
-        products = find_products(ensemble, included, states, reactant, settings)
+        products = find_products(ensemble, included, states, reactant, settings, until)
         yield Isomer(included, starts, reactant, own, populations, lifetimes, products)
 
 

@@ -38,7 +38,7 @@ class _Block(NamedTuple):
 
 
 def find_products(
-    ensemble: Ensemble, included: Bools, states: Histories, reactant: Reactant, settings: KineticsSettings
+    ensemble: Ensemble, included: Bools, states: Histories, reactant: Reactant, settings: KineticsSettings, until: float
 ) -> dict[str, Record]:
     """By `rules`, if there are any, and by `bonding`. `states` are the histories of the whole ensemble."""
     interval = ensemble.stride * ensemble.time_step
@@ -57,7 +57,7 @@ def find_products(
             labels = np.where(block.phases == LOST, LOST, len(PHASES) * classes + block.phases)
             parts[scheme].append(Histories(len(labels), 0, changes(labels, time)))
     species = {"rules": [Species(name, name) for name in by_rules.names], "bonding": by_bonding.species}
-    listed = {"rules": len(settings.products), "bonding": 1}
+    listed, time = {"rules": len(settings.products), "bonding": 1}, time[time <= until + 1e-6]
     return {
         scheme: {
             **_shares(*_commonest(Histories.pooled(parts[scheme]), species[scheme], listed[scheme], time), time),
