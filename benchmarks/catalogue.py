@@ -1,7 +1,9 @@
 """The benchmarks by name, in the order of a whole run: the longest come last. Each yields rows."""
 
 from benchmarks import (
+    azobenzene,
     crossings,
+    decay_modes,
     dynamics,
     extras,
     gpu,
@@ -41,6 +43,12 @@ BENCHMARKS = {
     "training-default": training.training_default,
     "training-inverse-distance": training.training_inverse_distance,
     "kinetics": kinetics.kinetics,
+    "imbalance": decay_modes.imbalance,
+    "fulvene-modes": decay_modes.fulvene_modes,
+    "analyse": overhead.analyse,
+    "planted-modes": decay_modes.planted_modes,
+    "azobenzene-cis": azobenzene.cis,
+    "azobenzene-trans": azobenzene.trans,
     "scattering": scattering.scattering,
     "hexafluorobutene": photodynamics.hexafluorobutene,
     "nanosecond": photodynamics.nanosecond,

@@ -50,6 +50,10 @@ def our_ensemble(session, system, settings, cores=1, device="cpu", runs=1):
     return job
 
 
+def fulvene_ensemble(session):
+    return our_ensemble(session, FULVENE, fulvene_settings(session))["folder"] / "ensemble.h5"
+
+
 def _mlatom_ensemble(session, system, settings, ours, least_trajectories, least_seconds):
     """From the same initial conditions as `ours`."""
     given = starting_files(session, system, settings["trajectories"]).get("initial_conditions")

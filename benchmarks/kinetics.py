@@ -4,8 +4,7 @@ import h5py
 import numpy as np
 
 from aiida_msml.engine.records.ensemble import open_ensemble, write_ensemble
-from benchmarks.dynamics import fulvene_settings, our_ensemble
-from benchmarks.molecules import FULVENE
+from benchmarks.dynamics import fulvene_ensemble
 from benchmarks.table import Row
 
 COPIES = 10
@@ -14,7 +13,7 @@ TABLES = ("endings", "hops")  # that number the trajectories
 
 def kinetics(session):
     """The kinetics of 1,000 fulvene trajectories of 60 fs, and of ten copies of them."""
-    single = our_ensemble(session, FULVENE, fulvene_settings(session))["folder"] / "ensemble.h5"
+    single = fulvene_ensemble(session)
     copied = session.scratch / "copies.h5"
     with open_ensemble(*[single] * COPIES) as ensemble:
         write_ensemble(copied, ensemble)

@@ -6,10 +6,12 @@ import statistics
 import sys
 import sysconfig
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from aiida_msml.engine.settings.jobs import JOB_FILE, SUMMARY_FILE
-from benchmarks.dynamics import fulvene_settings, warm_up_ensemble
+from benchmarks.decay_modes import run_protocol
+from benchmarks.dynamics import fulvene_ensemble, fulvene_settings, warm_up_ensemble
 from benchmarks.molecules import FULVENE
 from benchmarks.processes import Failed, run
 from benchmarks.table import Row
@@ -18,12 +20,9 @@ SCRIPTS = Path(sysconfig.get_path("scripts"))
 HELP_RUNS = 5
 
 
-def platform(session):
-    """What `msml dynamics` adds to the 1,000-trajectory run."""
-    model, structure = session.data(FULVENE.model), session.data("fulvene/fulvene_eq.xyz")
-    settings = fulvene_settings(session)
-    warm_up_ensemble(session, FULVENE, settings)
-    assignments = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
+@contextmanager
+def _new_profile():
+    """Gives a function that runs a command there, and the profile's folder."""
     # Not within the scratch folder, because the paths of the broker's sockets must be short.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
 
@@ -34,17 +33,38 @@ def platform(session):
 
         try:
             call("msml", "setup")
-            _, imported = call("msml", "import", "model", model, "--states", FULVENE.n_states, "--json")
-            uuid = json.loads(imported)["uuid"]
-            seconds, _ = call("msml", "dynamics", uuid, "--structure", structure, "--cores", 1, *assignments)
-            jobs = _job_seconds(Path(home))
+            yield call, Path(home)
         finally:
             try:
                 call("verdi", "daemon", "stop")
             except Failed as failure:  # must not hide the figure, or the failure that came before it
                 print(failure, file=sys.stderr)
+
+
+def platform(session):
+    """What `msml dynamics` adds to the 1,000-trajectory run."""
+    model, structure = session.data(FULVENE.model), session.data("fulvene/fulvene_eq.xyz")
+    settings = fulvene_settings(session)
+    warm_up_ensemble(session, FULVENE, settings)
+    assignments = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
+    with _new_profile() as (call, home):
+        _, imported = call("msml", "import", "model", model, "--states", FULVENE.n_states, "--json")
+        uuid = json.loads(imported)["uuid"]
+        seconds, _ = call("msml", "dynamics", uuid, "--structure", structure, "--cores", 1, *assignments)
+        jobs = _job_seconds(home)
     note = f"of {seconds:.1f} s; includes the {jobs['minimum']:.1f} s of the job that finds the minimum"
     yield Row("`msml dynamics` beyond its ensemble job", "s", seconds - jobs["ensemble"], bar=15, note=note)
+
+
+def analyse(session):
+    """`msml analyse` of 1,000 fulvene trajectories, on all cores."""
+    ensemble = fulvene_ensemble(session)
+    run_protocol(session, "warm-up", [])
+    with _new_profile() as (call, home):
+        call("msml", "import", "trajectories", ensemble, "--label", "fulvene")
+        seconds, _ = call("msml", "analyse", "fulvene")
+        note = ", ".join(f"{task} {time:.1f} s" for task, time in sorted(_job_seconds(home).items()))
+    yield Row("`msml analyse`", "s", seconds, note=note)
 
 
 def _job_seconds(home):

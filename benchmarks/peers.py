@@ -16,19 +16,29 @@ MLATOM_DEPENDENCIES = (
 OPENMOLCAS_COMMAND = ("/usr/bin/python3", "/usr/bin/pymolcas")
 
 
-def mlatom_python():
-    environment = PEERS / "mlatom"
+def peer_python(requirement, dependencies=()):
+    """Of an environment with `name==version`, and with these in place of its own dependencies, if any are given."""
+    environment = PEERS / requirement.partition("==")[0]
     python = environment / "bin" / "python"
-    # MLatom goes in last, so an installation that was cut short is not mistaken for a whole one.
-    if not any(environment.glob(f"lib/*/site-packages/{MLATOM.replace('==', '-')}.dist-info")):
-        print(f"  installing {MLATOM} in {environment}", file=sys.stderr)
+    # The peer goes in last, so an installation that was cut short is not mistaken for a whole one.
+    if not any(environment.glob(f"lib/*/site-packages/{requirement.replace('==', '-')}.dist-info")):
+        print(f"  installing {requirement} in {environment}", file=sys.stderr)
         try:
             run([sys.executable, "-m", "venv", "--clear", environment], ROOT)
-            run([python, "-m", "pip", "install", *MLATOM_DEPENDENCIES], ROOT)
-            run([python, "-m", "pip", "install", "--no-deps", MLATOM], ROOT)
+            if dependencies:
+                run([python, "-m", "pip", "install", *dependencies], ROOT)
+            run([python, "-m", "pip", "install", *(["--no-deps"] if dependencies else []), requirement], ROOT)
         except Failed as failure:
-            raise Failed(f"MLatom could not be installed\n{failure}") from None
+            raise Failed(f"{requirement} could not be installed\n{failure}") from None
     return python
+
+
+def mlatom_python():
+    return peer_python(MLATOM, MLATOM_DEPENDENCIES)
+
+
+def dadapy_python():
+    return peer_python("dadapy==0.3.4")
 
 
 def openmolcas_command():

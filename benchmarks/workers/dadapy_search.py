@@ -1,0 +1,33 @@
+"""DADApy's forward greedy search, on one core."""
+
+import os
+import time
+
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # JAX sizes its threads by this, as it is imported
+
+import numpy as np
+from dadapy import DiffImbalance
+
+from benchmarks.workers.protocol import serve
+
+
+def measure(problem, settings):
+    arrays = np.load(problem)
+    started = time.process_time()
+    sets, diis, _, _ = DiffImbalance(
+        arrays["values"].T,
+        arrays["target"].T,
+        periods_A=arrays["periods"],
+        num_epochs=settings["epochs"],
+        k_init=settings["neighbours"],
+        k_final=settings["neighbours"],
+        optimizer_name="adam",
+        learning_rate=settings["rate"],
+        learning_rate_decay="cos",
+    ).forward_greedy_feature_selection(n_best=settings["beam"])
+    seconds = time.process_time() - started
+    return {"seconds": seconds, "sets": [list(map(int, one)) for one in sets], "diis": list(map(float, diis))}
+
+
+if __name__ == "__main__":
+    serve(measure)
