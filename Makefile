@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The demo's profile lives in .demo, apart from any of your own.
 DEMO := AIIDA_PATH="$(CURDIR)/.demo"
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test test-dadapy lint docs
 
 install: .venv/installed
 
@@ -20,7 +20,17 @@ demo: install
 	status=$$?; $(DEMO) $(BIN)/verdi daemon stop > /dev/null; exit $$status
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup
+
+# DADApy pins numpy, so it gets an environment of its own. That borrows from .venv whatever need not differ.
+.venv-dadapy/installed: .venv/installed
+	$(BIN)/python -m venv --clear .venv-dadapy
+	echo $(CURDIR)/.venv/lib/python*/site-packages > "$$(echo .venv-dadapy/lib/python*/site-packages)/base.pth"
+	CFLAGS=-O0 .venv-dadapy/bin/pip install --quiet --editable '.[dadapy]'
+	touch $@
+
+test-dadapy: .venv-dadapy/installed
+	.venv-dadapy/bin/python -m pytest tests/dadapy
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,5 @@
 """Fewest switches on Tully's three models, against mudslide."""
 
-import sys
-
 import numpy as np
 from scipy import stats
 
@@ -10,8 +8,7 @@ from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.records.ensemble import open_ensemble
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
 from aiida_msml.engine.units import HARTREE, HBAR
-from benchmarks.peers import PEERS
-from benchmarks.processes import ROOT, run
+from benchmarks.peers import peer_python
 from benchmarks.table import Row
 
 MUDSLIDE = "mudslide==0.12.0"
@@ -23,15 +20,6 @@ MODELS = (
 )
 STEP_LENGTH = 0.1  # Bohr, at the first speed
 LEVEL = 0.05  # for all the comparisons together
-
-
-def _mudslide_python():
-    environment = PEERS / "mudslide"
-    python = environment / "bin" / "python"
-    if not any(environment.glob(f"lib/*/site-packages/{MUDSLIDE.replace('==', '-')}.dist-info")):
-        run([sys.executable, "-m", "venv", "--clear", environment], ROOT)
-        run([python, "-m", "pip", "install", MUDSLIDE], ROOT)
-    return python
 
 
 def _our_counts(session, model, momentum, start, time_step, steps):
@@ -59,7 +47,7 @@ def scattering(session):
             run_ = {"momentum": momentum, "start": start, "time_step": time_step, "steps": steps}
             title = f"{model.__name__.replace('_', ' ').capitalize()}, k = {momentum}"
             request = {"model": name, "trajectories": session.size(300, 3), **run_}
-            peer = session.measure(f"mudslide, {title}", "mudslide_scattering", request, _mudslide_python())
+            peer = session.measure(f"mudslide, {title}", "mudslide_scattering", request, peer_python(MUDSLIDE))
             counts = np.array([_our_counts(session, model, **run_), peer["counts"]])
             chance = stats.chi2_contingency(counts[:, counts.any(axis=0)]).pvalue
             ours, theirs = counts / counts.sum(axis=1, keepdims=True)

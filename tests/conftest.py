@@ -21,9 +21,9 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests of a folder share a daemon or compiled kernels, so each folder stays in one process."""
+    """Tests that share the toy study stay in one process, and so do the others of a folder, which share a daemon."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        item.add_marker(pytest.mark.xdist_group("study" if "result" in item.fixturenames else item.path.parent.name))
 
 
 @pytest.fixture(scope="session")

@@ -3,15 +3,15 @@
 import os
 import time
 
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # JAX sizes its threads by this, as it is imported
-
 import numpy as np
-from dadapy import DiffImbalance
 
 from benchmarks.workers.protocol import serve
 
 
 def measure(problem, settings):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # JAX sizes its threads by this, as it is imported
+    from dadapy import DiffImbalance
+
     arrays = np.load(problem)
     started = time.process_time()
     sets, diis, _, _ = DiffImbalance(

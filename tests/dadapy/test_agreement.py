@@ -1,5 +1,6 @@
 """Our DII against DADApy's. `make test-dadapy` runs this in an environment that has it."""
 
+import dadapy
 import numpy as np
 import pytest
 from ase.build import molecule
@@ -9,8 +10,6 @@ from aiida_msml.engine.analysis.decay.search import GreedySearch
 from aiida_msml.engine.settings.decay import ImbalanceSettings
 from benchmarks.planted import write_planted
 from tests.engine.test_decay_modes import analysed
-
-dadapy = pytest.importorskip("dadapy", reason="DADApy is not installed: run `make test-dadapy`")
 
 EQUAL = ImbalanceSettings(features=3, beam=2, neighbours=15, epochs=25, exhaustive=True, exclude_own_trajectory=False)
 

@@ -26,6 +26,7 @@ TOY_STUDY = {
     "masses": {1: 12, 2: 12},  # heavy atoms stay in a small region, which is soon learned
     "training": {"network": {"hidden": [32, 32]}},
     "dynamics": {"trajectories": 100, "duration": 25, "stop_after_ground_state": 2},
+    "analysis": {"decay_modes": {"frames": 500, "resamples": 3}},
     "learning": {
         "initial_set": {"step": 20, "max_points": 60, "training_steps": 20},
         "training_steps": 600,

@@ -120,8 +120,9 @@ def test_cells_that_a_spreadsheet_would_compute_stay_text():
 
 
 def test_a_studys_report(result, visit):
-    text, _ = visit(result["report"])
-    assert "toy <b>study</b>" in text
+    text, tables = visit(result["report"])
+    assert "toy <b>study</b>" in text and f"The gap follows the {result['modes'][0]['name']}" in text
+    assert float(rows_of(tables["decay-0-1-0-gap-dii.csv"])[1][1]) == pytest.approx(result["modes"][0]["dii"])
 
 
 def test_the_report_on_kinetics_and_its_tables(msml, job, visit, tmp_path):

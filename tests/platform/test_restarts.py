@@ -51,7 +51,7 @@ def test_diverged_training_starts_over_at_a_lower_rate_and_is_given_up_in_the_en
 @pytest.fixture(scope="module")
 def longer(msml, study, folder):
     """The finished study with more trajectories, in two jobs."""
-    settings = ["--set=dynamics.trajectories=130", "--set=resources.jobs=2"]
+    settings = ["--set=dynamics.trajectories=130", "--set=resources.jobs=2", "--set=analysis.decay_modes.enabled=no"]
     return orm.load_node(msml("resume", study.pk, *settings, "-o", folder / "longer.html")["uuid"])
 
 
@@ -92,6 +92,13 @@ def test_a_split_changes_no_trajectory(msml, study, longer, run, tmp_path):
 )
 def test_a_resume_that_would_lose_or_do_nothing_is_refused(msml, request, longer, which, setting, cause):
     assert cause in msml("resume", request.getfixturevalue(which).pk, "--set", setting, succeeds=False)["error"]
+
+
+def test_other_settings_of_the_analysis_run_no_trajectory_again(msml, longer, folder):
+    result = msml("resume", longer.pk, "--set=analysis.kinetics.settling_time=1", "-o", folder / "again.html")
+    again = orm.load_node(result["uuid"])
+    assert [job.label for job in family_of(again) if isinstance(job, orm.CalcJobNode)] == ["kinetics"]
+    assert again.outputs.ensemble.pk == longer.outputs.ensemble.pk and result["yields"] != [None]
 
 
 def test_a_killed_study_goes_on_with_its_labels_and_can_be_extended(msml, folder):

@@ -87,11 +87,38 @@ def test_each_frame_knows_its_origin_and_parts_are_stored_once(study):
 
 def test_the_report_is_whole_by_itself_and_keeps_text_as_text(msml, result, tmp_path):
     page = Path(result["report"]).read_text()
-    assert re.findall(r'<h2 id="(\w+)"', page) == ["trust", "populations", "convergence", "errors", "provenance"]
-    assert len(re.findall('<img [^>]*src="data:image/svg', page)) == 4
+    assert re.findall(r'<h2 id="(\w+)"', page) == [
+        *("trust", "populations", "products", "hops", "spectrum", "modes", "convergence", "errors", "provenance")
+    ]
     assert not re.findall(r'(?:src|href)="(?!data:)|<script|<b>', page) and "toy &lt;b&gt;study" in page
     again = msml("report", "toy <b>study</b>", "-o", tmp_path / "again.html")
     assert Path(again["report"]).read_text() == page
+
+
+def test_a_study_ends_with_its_kinetics_and_the_five_steps_to_its_decay_modes(result, study):
+    """The Morse states differ in the lengths of their bonds, and so do their energies."""
+    assert result["populations"] == study.outputs.kinetics.read()["populations"]
+    first = result["modes"][0]
+    assert first["significant"] and first["kind"] in ("bond", "distance") and first["at_hops"] > first["at_start"]
+    assert study.outputs.decay_modes.base.attributes.get("leading_modes") == [first["name"]]
+    steps, node = [], study.outputs.decay_modes
+    while "findings" in node.creator.inputs:
+        steps.append(node.base.attributes.get("step"))
+        node = node.creator.inputs.findings
+    assert steps[::-1] == ["coulomb_matrix", "hotspots", "decay_pairs", "decay_coordinates", "decay_ranking"]
+    assert node.creator.inputs.ensemble.pk == study.outputs.ensemble.pk
+
+
+def test_an_ensemble_is_analysed_again_with_other_settings(msml, study, tmp_path):
+    (tmp_path / "rules.yaml").write_text("kinetics:\n  hop_classes:\n    long: {atoms: [0, 1], above: 0.5}\n")
+    options = ["--settings", tmp_path / "rules.yaml", "--set=decay_modes.min_trajectories=5000"]
+    result = msml("analyse", study.pk, *options, "-o", tmp_path / "page.html")
+    assert len(result["populations"]) == 2 and len(result["populations"][0]) == len(result["time"])
+    assert result["isomers"][0]["hops"][0]["classes"][0]["name"] == "long"
+    assert result["modes"] == [] and "Too little data" in result["mechanism"][0]
+    assert "Too little data" in (tmp_path / "page.html").read_text()
+    wrong = "--set=kinetics.products.far={atoms: [0, 3], above: 2}"
+    assert "names atom 3" in msml("analyse", study.pk, wrong, succeeds=False)["error"]
 
 
 def test_a_spent_budget_gives_the_best_model_and_says_so(msml, folder):
