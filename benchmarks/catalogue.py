@@ -49,6 +49,7 @@ BENCHMARKS = {
     "planted-modes": decay_modes.planted_modes,
     "azobenzene-cis": azobenzene.cis,
     "azobenzene-trans": azobenzene.trans,
+    "training-diabatic": crossings.training_diabatic,
     "scattering": scattering.scattering,
     "hexafluorobutene": photodynamics.hexafluorobutene,
     "nanosecond": photodynamics.nanosecond,

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from benchmarks.table import Row
+from benchmarks.training import UNITS, our_training
 
 STEPS = 4000  # as in an iteration of active learning
 INVERSE_DISTANCE = {"descriptor": {"kind": "inverse-distance"}}
@@ -52,3 +53,14 @@ def crossings(session):
             judged = key == "near_gap" and training.get("network") == DIABATIC["network"]
             targets = {"bar": peer[key], "aim": peer[key] / 2, "note": ours["near"]} if judged else {}
             yield Row(f"{name}: {work}", unit, ours[key], peer[key], **targets)
+
+
+def training_diabatic(session):
+    """As `training-inverse-distance`, with a diabatic network, whose eigenvectors give the couplings at small gaps."""
+    ours = our_training(
+        session, {**INVERSE_DISTANCE, **DIABATIC, "extras": ["couplings"], **session.size({}, {"steps": 40})}
+    )
+    yield Row("Diabatic inverse-distance training, with couplings", "s", ours["seconds"])
+    for name, unit in {**UNITS, "coupling": "eV/A"}.items():
+        yield Row(f"Its {name} MAE", unit, ours["errors"][name])
+    yield Row("Its coupling R^2", "", ours["errors"]["coupling_r2"])
