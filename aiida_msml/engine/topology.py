@@ -1,6 +1,9 @@
 """A molecule as a graph: its bonds, and which of its atoms are equivalent."""
 
+import hashlib
 from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
@@ -9,6 +12,8 @@ from scipy.spatial.distance import squareform
 from aiida_msml.engine.arrays import Bools, Floats
 from aiida_msml.engine.geometry import pair_distances
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
+
+Chain = tuple[int, ...]  # atoms in a row, such as the two, three or four of a distance, an angle or a dihedral
 
 
 def connected_bonds(molecule: Molecule, positions: Floats) -> Bools:
@@ -45,15 +50,25 @@ def symmetric_images(molecule: Molecule, bonds: Bools, twins: list[list[int]]) -
     return extend([])
 
 
-def atom_classes(molecule: Molecule, bonds: Bools) -> list[int]:
-    """A number for each atom, which it shares with those that see the same atoms at each count of bonds.
+def short_digest(value: Any) -> str:
+    return hashlib.blake2b(repr(value).encode(), digest_size=8).hexdigest()
 
-    Unlike `symmetric_images`, this stays quick however many symmetries there are.
-    """
-    steps, classes = shortest_path(bonds, unweighted=True).tolist(), list(molecule.numbers)
-    while True:
-        views = [tuple(sorted(zip(row, classes, strict=True))) for row in steps]
-        numbers = {view: number for number, view in enumerate(dict.fromkeys(views))}
-        if len(numbers) == len(set(classes)):
-            return [numbers[view] for view in views]
-        classes = [numbers[view] for view in views]
+
+def atom_kinds(molecule: Molecule, bonds: Bools) -> list[str]:
+    """A name for each atom that no renumbering changes, and that equivalent atoms share. `bonds` is (atoms, atoms)."""
+    steps = shortest_path(bonds, unweighted=True).tolist()
+    kinds = [f"{number} {mass:.0f}" for number, mass in zip(molecule.numbers, molecule.masses, strict=True)]
+    for _ in range(2):
+        kinds = [short_digest(sorted(zip(row, kinds, strict=True))) for row in steps]
+    return kinds
+
+
+def bonded_chains(bonds: Bools) -> tuple[list[Chain], list[Chain], list[Chain]]:
+    """The atoms of every bond, of every angle between two bonds, and of every dihedral along three."""
+    around = [np.flatnonzero(row).tolist() for row in bonds]
+    pairs: list[Chain] = [(a, b) for a, others in enumerate(around) for b in others if a < b]
+    return (
+        pairs,
+        [(a, b, c) for b, others in enumerate(around) for a, c in combinations(others, 2)],
+        [(a, b, c, d) for b, c in pairs for a in around[b] for d in around[c] if len({a, b, c, d}) == 4],
+    )

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +10,11 @@ from aiida_msml.engine.analysis.intervals import binomial
 from aiida_msml.engine.analysis.rules import RuleClasses, values_of
 from aiida_msml.engine.analysis.species import Reactant
 from aiida_msml.engine.arrays import Bools, Floats
-from aiida_msml.engine.geometry import atom_pairs, measure
+from aiida_msml.engine.geometry import measure
 from aiida_msml.engine.records.ensemble import Ensemble, Outcome
 from aiida_msml.engine.records.kinetics import Record
 from aiida_msml.engine.settings.kinetics import MAX_CHAINS, Chain, Coordinate, KineticsSettings
+from aiida_msml.engine.topology import bonded_chains
 
 MAX_MAPS = 4
 MAX_POINTS = 10_000  # that a map stores; its statistics come from all
@@ -130,7 +130,8 @@ def _middles(coordinate: Coordinate) -> set[frozenset[int]]:
 def _candidates(reactant: Reactant, starts: Floats) -> Iterator[Coordinate]:
     """Bonds, angles and dihedrals. Equivalent ones are one coordinate, which is the same whichever moves."""
     equivalent: dict[tuple[str, ...], list[Chain]] = {}
-    for chain in _chains(reactant):
+    bonds, angles, dihedrals = bonded_chains(reactant.bonds)
+    for chain in [*(bonds or [(0, 1)]), *dihedrals, *angles]:
         kinds = tuple(reactant.kinds[atom] for atom in chain)
         equivalent.setdefault(min(kinds, kinds[::-1]), []).append(chain)
     for chains in equivalent.values():
@@ -140,13 +141,3 @@ def _candidates(reactant: Reactant, starts: Floats) -> Iterator[Coordinate]:
         yield Coordinate(atoms=atoms, dihedral="folded" if is_mixed else "absolute")
         if len(atoms) > 1 and len(atoms[0]) == 2:
             yield Coordinate(atoms=atoms, combine="max")
-
-
-def _chains(reactant: Reactant) -> Iterator[Chain]:
-    pairs = np.transpose(atom_pairs(reactant.molecule.n_atoms))
-    neighbours = [np.flatnonzero(row).tolist() for row in reactant.bonds]
-    for b, c in (pairs[reactant.bonded] if reactant.bonded.any() else pairs[:1]).tolist():
-        yield b, c
-        yield from ((a, b, c, d) for a in neighbours[b] for d in neighbours[c] if len({a, b, c, d}) == 4)
-    for b, around in enumerate(neighbours):
-        yield from ((a, b, c) for a, c in combinations(around, 2))

@@ -1,18 +1,18 @@
 """Chemical species as graphs: when two are the same, and what to call one."""
 
-import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from ase.formula import Formula
-from scipy.sparse.csgraph import connected_components, shortest_path
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.arrays import Bools, Floats
 from aiida_msml.engine.geometry import atom_pairs, measure, pair_distances
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
+from aiida_msml.engine.topology import atom_kinds, short_digest
 
 REACTANT = "reactant"
 # A double bond is shorter than this many covalent bond lengths: 1.41 Angstrom for C=C, 1.37 for C=N.
@@ -21,19 +21,6 @@ DOUBLE_FRACTION = 0.93
 TRIGONAL = {5: (3,), 6: (3,), 7: (2, 3), 8: (2,), 14: (3,), 15: (2,)}
 LEAST_BEND = np.radians(20)  # or an end with one substituent is linear, as in an azide
 NAMED_BONDS = 4
-
-
-def _digest(value: Any) -> str:
-    return hashlib.blake2b(repr(value).encode(), digest_size=8).hexdigest()
-
-
-def atom_kinds(molecule: Molecule, bonds: Bools) -> list[str]:
-    """A name for each atom that no renumbering changes, and that equivalent atoms share. `bonds` is (atoms, atoms)."""
-    steps = shortest_path(bonds, unweighted=True).tolist()
-    kinds = [f"{number} {mass:.0f}" for number, mass in zip(molecule.numbers, molecule.masses, strict=True)]
-    for _ in range(2):
-        kinds = [_digest(sorted(zip(row, kinds, strict=True))) for row in steps]
-    return kinds
 
 
 class DoubleBond(NamedTuple):
@@ -124,7 +111,7 @@ class Reactant:
         name = ", ".join([*self._changes(pairs), *turned]) or REACTANT
         if connected_components(bonds)[0] != connected_components(self.bonds)[0]:
             name = f"{self._fragments(bonds)}: {name}"
-        return Species(_digest((sorted(kinds), sorted(isomerism))), name)
+        return Species(short_digest((sorted(kinds), sorted(isomerism))), name)
 
     def _changes(self, pairs: list[int]) -> list[str]:
         changes = []

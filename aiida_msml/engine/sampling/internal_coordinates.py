@@ -5,18 +5,17 @@ that comes nearest to them by weighted least squares, found in short steps from 
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations, permutations
+from itertools import permutations
 from math import ceil
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.geometry import align, atom_pairs, measure, pair_distances, wrapped
 from aiida_msml.engine.records.molecule import Molecule
-from aiida_msml.engine.topology import connected_bonds
-
-Chain = tuple[int, ...]  # the two, three or four atoms of a distance, an angle or a dihedral
+from aiida_msml.engine.topology import Chain, bonded_chains, connected_bonds
 
 # Weights, per Angstrom or radian. An atom with three bonds inverts only if its pyramid outweighs its angles.
 BOND, ANGLE, TORSION, PYRAMID, CONTACT, SCANNED, TETHER = 5.0, 1.0, 0.5, 1.5, 4.0, 20.0, 1e-3
@@ -37,27 +36,23 @@ def _weighted_chains(molecule: Molecule, geometries: Floats) -> dict[Chain, floa
     """The coordinates that follow the bonds of any of the geometries."""
     bonded = np.array([connected_bonds(molecule, positions) for positions in geometries])
     pairs = np.transpose(atom_pairs(molecule.n_atoms))
-    bonds = [(a, b) for a, b in pairs[bonded.any(axis=0)].tolist()]
+    graph = squareform(bonded.any(axis=0))
+    bonds, angles, dihedrals = bonded_chains(graph)
     lasting = {frozenset(pair) for pair in pairs[bonded.all(axis=0)].tolist()}
-    neighbours: list[list[int]] = [[] for _ in molecule.numbers]
-    for a, b in bonds:
-        neighbours[a].append(b)
-        neighbours[b].append(a)
 
     def share(*links: Chain) -> float:
         return 1.0 if lasting.issuperset(map(frozenset, links)) else CHANGING
 
     chains: dict[Chain, float] = dict.fromkeys(bonds, BOND)
-    for b, around in enumerate(neighbours):
-        chains.update({(a, b, c): ANGLE * share((a, b), (b, c)) for a, c in combinations(around, 2)})
+    chains.update({chain: ANGLE * share(chain[:2], chain[1:]) for chain in angles})
+    for b, around in enumerate(np.flatnonzero(row).tolist() for row in graph):
         if len(around) == 3:
             # The angle between two planes through the atom, which no bond length changes.
             pyramids = [(a, b, c, d) for a, c, d in permutations(around) if has_dihedral(geometries, (a, b, c, d))]
             chains.update(dict.fromkeys(pyramids[:1], PYRAMID * share(*((b, a) for a in around))))
-    for b, c in bonds:
-        for chain in ((a, b, c, d) for a in neighbours[b] for d in neighbours[c]):
-            if len(set(chain)) == 4 and has_dihedral(geometries, chain):
-                chains[chain] = TORSION * share(chain[:2], chain[1:3], chain[2:])
+    for chain in dihedrals:
+        if has_dihedral(geometries, chain):
+            chains[chain] = TORSION * share(chain[:2], chain[1:3], chain[2:])
     return chains
 
 

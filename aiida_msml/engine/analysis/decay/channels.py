@@ -5,30 +5,22 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from aiida_msml.engine.analysis.hop_geometries import hop_points
 from aiida_msml.engine.records.decay import Channel, Findings
-from aiida_msml.engine.records.ensemble import Ensemble, Outcome
+from aiida_msml.engine.records.ensemble import Ensemble
 from aiida_msml.engine.settings.decay import DecayModesSettings
 
 MAX_ATOMS = 150
 
 
-def transitions(ensemble: Ensemble) -> NDArray[np.void]:
-    """The hops that were made, and the stops at a small gap that stand for one. `row` is the trajectory's."""
-    endings, hops = ensemble.endings, ensemble.hops[~ensemble.hops["frustrated"]]
-    order, decayed = np.argsort(endings["trajectory"]), np.flatnonzero(endings["outcome"] == Outcome.DECAYED)
-    fields = [(name, "i8") for name in ("row", "isomer", "source", "target")]
-    found = np.zeros(len(hops) + len(decayed), [*fields, ("positions", "f4", (ensemble.molecule.n_atoms, 3))])
-    found["row"] = [*order[np.searchsorted(endings["trajectory"], hops["trajectory"], sorter=order)], *decayed]
-    found["isomer"] = endings["isomer"][found["row"]]
-    found["source"] = np.append(hops["source"], np.ones(len(decayed)))
-    found["target"][: len(hops)] = hops["target"]
-    found["positions"] = np.concatenate([hops["positions"], endings["positions"][decayed]])
+def hops_by_channel(ensemble: Ensemble) -> dict[tuple[int, int, int], NDArray[np.void]]:
+    """By starting isomer, source state and target state."""
+    points, endings, found = hop_points(ensemble), ensemble.endings, {}
+    for isomer in np.unique(endings["isomer"]).tolist():
+        own = points[np.isin(points["trajectory"], endings["trajectory"][endings["isomer"] == isomer])]
+        for source, target in sorted(set(own[["source", "target"]].tolist())):
+            found[isomer, source, target] = own[(own["source"] == source) & (own["target"] == target)]
     return found
-
-
-def of_channel(found: NDArray[np.void], channel: Channel) -> NDArray[np.void]:
-    keys = ("isomer", "source", "target")
-    return np.asarray(found[np.all([found[key] == getattr(channel, key) for key in keys], axis=0)])
 
 
 def find_channels(ensemble: Ensemble, settings: DecayModesSettings) -> Findings:
@@ -38,8 +30,7 @@ def find_channels(ensemble: Ensemble, settings: DecayModesSettings) -> Findings:
     if molecule.n_atoms > MAX_ATOMS:
         findings.problem = f"The search takes up to {MAX_ATOMS} atoms, and this molecule has {molecule.n_atoms}."
         return findings
-    made = set(transitions(ensemble)[["isomer", "source", "target", "row"]].tolist())
-    counted = Counter(hop[:3] for hop in made)
+    counted = Counter({key: len(np.unique(hops["trajectory"])) for key, hops in hops_by_channel(ensemble).items()})
     for (isomer, source, target), count in sorted(counted.items(), key=lambda item: (item[0][0], -item[0][1], item[0])):
         if (count, source) < (counted[isomer, target, source], target):
             continue

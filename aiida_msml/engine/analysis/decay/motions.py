@@ -12,9 +12,7 @@ from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.geometry import atom_pairs, measure, pair_distances
 from aiida_msml.engine.records.decay import Kind, Motion, Statistic
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
-from aiida_msml.engine.topology import atom_classes
-
-Chain = tuple[int, ...]
+from aiida_msml.engine.topology import Chain, atom_kinds, bonded_chains
 
 ACCEPTORS = (7, 8, 9, 16, 17)
 HYDROGEN_BOND = 2.5  # Angstrom from the hydrogen to the acceptor
@@ -35,7 +33,8 @@ class Motions:
             self._bonded[first, second] = self._bonded[second, first] = True
         self._around = [np.flatnonzero(row).tolist() for row in self._bonded]
         self._steps = shortest_path(self._bonded, unweighted=True).astype(int)
-        self._classes = atom_classes(molecule, self._bonded) if fold else list(range(molecule.n_atoms))
+        kinds = atom_kinds(molecule, self._bonded) if fold else range(molecule.n_atoms)
+        self._classes = np.unique(kinds, return_inverse=True)[1].tolist()
         self._pairs = [(a, b) for a, b in np.transpose(atom_pairs(molecule.n_atoms)).tolist()]
 
     def equivalent_pairs(self) -> list[list[Chain]]:
@@ -46,16 +45,16 @@ class Motions:
 
     def internal(self, positions: Floats, hotspots: Iterable[Sequence[int]] = ()) -> list[Motion]:
         """All that follow the bonds, those of contacts in these frames, and more that join each hotspot's atoms."""
-        around, bonds = self._around, [pair for pair in self._pairs if self._bonded[pair]]
+        bonds, angles, torsions = bonded_chains(self._bonded)
         nearest = squareform(np.quantile(pair_distances(positions[:1000]), RARE, axis=0))
         lengths = squareform(self.molecule.bond_lengths)
         bonding = nearest < BONDED_FRACTION * lengths
         chains: dict[Kind, list[Chain]] = {
-            "bond": [*bonds],
+            "bond": bonds,
             "distance": [pair for pair in self._pairs if bonding[pair] and not self._bonded[pair]],
-            "angle": [(a, b, c) for b, atoms in enumerate(around) for a, c in combinations(atoms, 2)],
-            "torsion": [(a, b, c, d) for b, c in bonds for a in around[b] for d in around[c] if len({a, b, c, d}) == 4],
-            "pyramidalisation": [(apex, *atoms) for apex, atoms in enumerate(around) if len(atoms) == 3],
+            "angle": angles,
+            "torsion": torsions,
+            "pyramidalisation": [(apex, *atoms) for apex, atoms in enumerate(self._around) if len(atoms) == 3],
             "proton transfer": [*self._transfers(nearest, bonding)],
             "puckering": self._rings(bonds),
         }

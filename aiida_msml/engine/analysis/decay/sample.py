@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import squareform
 
-from aiida_msml.engine.analysis.decay.channels import of_channel, transitions
+from aiida_msml.engine.analysis.decay.channels import hops_by_channel
 from aiida_msml.engine.analysis.decay.motions import Motions, coulomb_matrix
 from aiida_msml.engine.arrays import Bools, Floats, Ints
 from aiida_msml.engine.geometry import atom_pairs, shape_vectors
@@ -28,9 +28,9 @@ BLOCK_ENTRIES = 2**20
 
 def sample_channels(ensemble: Ensemble, findings: Findings, settings: DecayModesSettings) -> list[Sample]:
     """One for each channel that has enough frames. The others are given their `problem`."""
-    hops, samples = transitions(ensemble), []
+    hops, samples = hops_by_channel(ensemble), []
     for channel in findings.analysed:
-        sample = _sample(ensemble, channel, of_channel(hops, channel)["positions"], settings)
+        sample = _sample(ensemble, channel, hops[channel.isomer, channel.source, channel.target]["positions"], settings)
         halves = [sample.trajectories[half] for half in (~sample.held_out, sample.held_out)]
         channel.sampled = (len(halves[0]), len(halves[1]))
         if min(channel.sampled) >= MIN_FRAMES and min(len(set(half)) for half in halves) >= MIN_SAMPLED_TRAJECTORIES:
