@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from aiida_msml.engine.threads import thread_environment
-from benchmarks.processes import ROOT
+from benchmarks.processes import reference_data
 from benchmarks.session import Session
 
 
@@ -36,9 +36,8 @@ def main():
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"there is no folder {arguments.json.parent}")
 
-    data = Path(os.environ.get("MSML_REFERENCE_DATA") or ROOT.parent / "shared" / "data").resolve()
     with tempfile.TemporaryDirectory(prefix="msml-benchmarks-") as scratch:
-        session = Session(Path(scratch), data, arguments.quick)
+        session = Session(Path(scratch), reference_data(), arguments.quick)
         return 0 if run_benchmarks(list(dict.fromkeys(arguments.names or BENCHMARKS)), session, arguments.json) else 1
 
 

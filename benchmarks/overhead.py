@@ -1,44 +1,17 @@
 """What the command line and AiiDA cost. These are whole commands, so process starts count."""
 
 import json
-import os
 import statistics
-import sys
-import sysconfig
-import tempfile
-from contextlib import contextmanager
-from pathlib import Path
 
 from aiida_msml.engine.settings.jobs import JOB_FILE, SUMMARY_FILE
 from benchmarks.decay_modes import run_protocol
 from benchmarks.dynamics import fulvene_ensemble, fulvene_settings, warm_up_ensemble
 from benchmarks.molecules import FULVENE
-from benchmarks.processes import Failed, run
+from benchmarks.processes import run
+from benchmarks.profiles import SCRIPTS, new_profile
 from benchmarks.table import Row
 
-SCRIPTS = Path(sysconfig.get_path("scripts"))
 HELP_RUNS = 5
-
-
-@contextmanager
-def _new_profile():
-    """Gives a function that runs a command there, and the profile's folder."""
-    # Not within the scratch folder, because the paths of the broker's sockets must be short.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-
-        def call(program, *arguments):
-            print(f"  {program} {arguments[0]}", file=sys.stderr)
-            path = os.pathsep.join([str(SCRIPTS), os.environ.get("PATH", os.defpath)])
-            return run([SCRIPTS / program, *arguments], home, AIIDA_PATH=home, PATH=path)
-
-        try:
-            call("msml", "setup")
-            yield call, Path(home)
-        finally:
-            try:
-                call("verdi", "daemon", "stop")
-            except Failed as failure:  # must not hide the figure, or the failure that came before it
-                print(failure, file=sys.stderr)
 
 
 def platform(session):
@@ -47,7 +20,7 @@ def platform(session):
     settings = fulvene_settings(session)
     warm_up_ensemble(session, FULVENE, settings)
     assignments = [part for name, value in settings.items() for part in ("--set", f"{name}={value}")]
-    with _new_profile() as (call, home):
+    with new_profile() as (call, home):
         _, imported = call("msml", "import", "model", model, "--states", FULVENE.n_states, "--json")
         uuid = json.loads(imported)["uuid"]
         seconds, _ = call("msml", "dynamics", uuid, "--structure", structure, "--cores", 1, *assignments)
@@ -60,7 +33,7 @@ def analyse(session):
     """`msml analyse` of 1,000 fulvene trajectories, on all cores."""
     ensemble = fulvene_ensemble(session)
     run_protocol(session, "warm-up", [])
-    with _new_profile() as (call, home):
+    with new_profile() as (call, home):
         call("msml", "import", "trajectories", ensemble, "--label", "fulvene")
         seconds, _ = call("msml", "analyse", "fulvene")
         note = ", ".join(f"{task} {time:.1f} s" for task, time in sorted(_job_seconds(home).items()))

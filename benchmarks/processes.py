@@ -19,6 +19,10 @@ class Failed(Exception):
     """A measurement went wrong."""
 
 
+def reference_data():
+    return Path(os.environ.get("MSML_REFERENCE_DATA") or ROOT.parent / "shared" / "data").resolve()
+
+
 def run(command, folder, threads=1, **variables):
     """Give the process's whole wall time, and its standard output."""
     command = [str(part) for part in command]

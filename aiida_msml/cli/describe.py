@@ -8,6 +8,7 @@ from aiida_msml.cli.analysis import describe_decay_modes
 from aiida_msml.cli.common import Result
 from aiida_msml.cli.kinetics import describe_kinetics
 from aiida_msml.cli.progress import running_jobs
+from aiida_msml.cli.trial import describe_trial
 from aiida_msml.data_types import DatasetData, EnsembleData, InitialConditionsData, ModelData, NormalModesData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.sampling.selection import count_failures
@@ -114,6 +115,8 @@ def describe_process(process: orm.ProcessNode) -> Result:
         result.update(describe_labels(process))
     if "summary" in outputs and "validation" in outputs["summary"]:
         result["validation_mae"] = outputs["summary"]["validation"]["mae"]
+    if "estimate" in outputs:
+        result.update(describe_trial(outputs))
     if "comparison" in outputs:
         result.update(outputs["comparison"].get_dict())
     if "errors" in outputs:

@@ -46,6 +46,7 @@ def init(
 @command()
 @click.argument("study", metavar="STUDY.yaml", type=INPUT_FILE)
 @click.option("-o", "--output", type=OUTPUT_FILE, help="The report. Default: STUDY-PK.html beside the study file.")
+@click.option("--dry-run", is_flag=True, help="Only time a few labels: show the orbitals, excitations and cost.")
 @common.protocol_option
 @common.set_option
 @common.label_option
@@ -53,6 +54,7 @@ def init(
 def run(
     study: Path,
     output: Path | None,
+    dry_run: bool,
     protocol: str | None,
     assignments: tuple[str, ...],
     label: str | None,
@@ -64,6 +66,7 @@ def run(
     from aiida_msml.cli.settings_text import parse_assignments, read_yaml
     from aiida_msml.cli.study_file import study_builder
     from aiida_msml.engine.settings.base import merge
+    from aiida_msml.workchains import TrialWorkChain
 
     content = merge(read_yaml(study), parse_assignments(assignments))
     if protocol:
@@ -75,7 +78,10 @@ def run(
         path = output or study.with_name(f"{study.stem}-{process.pk}.html")
         return {**describe_process(process), **report_on(process, path)}
 
-    return launch(study_builder(content, study.parent), detach, finish, label)
+    builder = study_builder(content, study.parent)
+    if dry_run:
+        return launch(TrialWorkChain.get_builder_from_study(builder), detach, describe_process, label)
+    return launch(builder, detach, finish, label)
 
 
 @command()

@@ -16,6 +16,7 @@ from aiida_msml.workchains.restarts import TrainRestart
 from aiida_msml.workchains.resume import resume_builder
 from aiida_msml.workchains.search import SearchWorkChain
 from aiida_msml.workchains.study import StudyWorkChain
+from aiida_msml.workchains.trial import TrialWorkChain
 from aiida_msml.workchains.trust_check import TrustCheckWorkChain
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "SearchWorkChain",
     "StudyWorkChain",
     "TrainRestart",
+    "TrialWorkChain",
     "TrustCheckWorkChain",
     "resume_builder",
 ]

@@ -14,6 +14,7 @@ from aiida_msml.calculations import LabelCalculation
 from aiida_msml.cli.settings_text import parse_assignments, read_yaml
 from aiida_msml.cli.study_file import study_builder
 from aiida_msml.engine.formats.extxyz import read_extxyz
+from aiida_msml.workchains import StudyWorkChain
 from aiida_msml.workchains.protocols import PROTOCOLS
 from tests.platform.conftest import EXAMPLES
 
@@ -132,3 +133,19 @@ def test_a_job_that_goes_wrong_fails_with_the_reason_and_is_not_cached(msml, cod
     assert job.exit_status == status and reason in job.exit_message and "dataset" not in outputs
     assert not job.base.caching.is_valid_cache
     assert json.loads(job.base.repository.get_object_content("job.json"))["settings"] == job.inputs.settings.get_dict()
+
+
+def test_a_dry_run_shows_the_excitation_the_orbitals_and_the_cost_and_starts_no_study(msml, tmp_path):
+    (tmp_path / "h2.xyz").write_text("2\n\nH 0 0 0\nH 0 0 0.74\n")
+    (study := tmp_path / "study.yaml").write_text("structures: h2.xyz\nreference: {basis: sto-3g}\n")
+    studies = orm.QueryBuilder().append(StudyWorkChain)
+    before = studies.count()
+    result = msml("run", study, "--dry-run", "--set=learning.max_labels=900", "--set=resources={cores: 1, jobs: 3}")
+    assert studies.count() == before
+    assert result["excitation_energies"] == [[pytest.approx(26.3, abs=0.1)]]  # full CI in this basis
+    assert [(row["character"], round(row["occupation"], 1)) for row in result["orbitals"]] == [
+        ("sigma", 1.5),
+        ("sigma*", 0.5),
+    ]
+    budget = result["cost"][-1]
+    assert budget["labels"] == 900 and budget["hours"] == pytest.approx(300 * result["seconds_per_label"] / 3600)

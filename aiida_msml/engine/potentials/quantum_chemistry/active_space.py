@@ -27,7 +27,7 @@ def check_active_space(space: ActiveSpace, mole: gto.Mole) -> None:
     if space.indices and max(space.indices) >= mole.nao:
         raise InputError(f"There is no orbital {max(space.indices)}: keep `active_space.indices` below {mole.nao}.")
     for label in set(space.character) - {PI_CHARACTER}:
-        if not _named_functions(_minimal(mole), label).size:
+        if not _named_functions(minimal_basis(mole), label).size:
             raise InputError(
                 f"No atom has an occupied shell with the orbital `{label}`: correct `active_space.character`."
             )
@@ -55,7 +55,7 @@ def candidate_spaces(space: ActiveSpace, mole: gto.Mole) -> list[Floats]:
 
 def _by_character(space: ActiveSpace, mole: gto.Mole, field: scf.hf.SCF) -> Floats:
     # Doubly occupied and empty orbitals are projected separately, which keeps the number of electrons.
-    minimal = _minimal(mole)
+    minimal = minimal_basis(mole)
     named = orth(np.hstack([_named_functions(minimal, label) for label in space.character]))
     metric = np.linalg.cholesky(named.T @ minimal.intor("int1e_ovlp") @ named)
     projector = np.linalg.solve(metric, named.T @ gto.intor_cross("int1e_ovlp", minimal, mole))
@@ -79,7 +79,7 @@ def _by_character(space: ActiveSpace, mole: gto.Mole, field: scf.hf.SCF) -> Floa
     return np.hstack(chosen)
 
 
-def _minimal(mole: gto.Mole) -> gto.Mole:
+def minimal_basis(mole: gto.Mole) -> gto.Mole:
     return mole.copy().build(dump_input=False, parse_arg=False, basis="minao")
 
 
@@ -87,7 +87,7 @@ def _named_functions(minimal: gto.Mole, label: str) -> Floats:
     """(minimal basis functions, atomic orbitals that the label names)."""
     match = ORBITAL_LABEL.fullmatch(label)
     if match is None:
-        return _pi_functions(minimal)
+        return pi_functions(minimal)
     index, symbol, shell, direction = match.groups()
     named = [
         (index is None or int(index) == atom) and (symbol, shell) == (element, nl) and direction in ("", m)
@@ -96,7 +96,7 @@ def _named_functions(minimal: gto.Mole, label: str) -> Floats:
     return np.eye(minimal.nao)[:, named]
 
 
-def _pi_functions(minimal: gto.Mole) -> Floats:
+def pi_functions(minimal: gto.Mole) -> Floats:
     """The valence p orbital normal to the plane of each atom with one to three bonds."""
     positions = minimal.atom_coords(unit="Angstrom")
     radii = covalent_radii[minimal.atom_charges()]
