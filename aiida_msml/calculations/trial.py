@@ -42,9 +42,8 @@ def estimate_cost(
     seconds = timing["seconds"] / timed
     first = learning.initial_set.first_points + learning.trust.frames
     per_iteration = learning.points_per_iteration or learning.max_labels
-    most = max(first, learning.initial_set.max_points) + learning.max_iterations * (
-        per_iteration + learning.trust.frames
-    )
+    most = max(first, learning.initial_set.max_points)
+    most += learning.max_iterations * (per_iteration + learning.trust.frames)
     parts = [
         ("minima and normal modes", len(frames) * (OPTIMISATION_STEPS + 6 * frames.molecule.n_atoms), len(frames)),
         ("initial set and one trust check", first, jobs.value),

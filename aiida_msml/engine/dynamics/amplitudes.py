@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiida_msml.engine.arrays import Floats, Ints
-from aiida_msml.engine.potentials.learned.lanes import kernel, part
+from aiida_msml.engine.lanes import kernel, part
 from aiida_msml.engine.units import HBAR
 
 Amplitudes = NDArray[np.complexfloating[Any]]

@@ -5,7 +5,7 @@ import numpy as np
 from aiida_msml.engine.arrays import Array, Backend, Floats, Ints
 from aiida_msml.engine.dynamics.hops import HoppingRule, Hops
 from aiida_msml.engine.dynamics.swarm import Swarm
-from aiida_msml.engine.potentials.learned.lanes import kernel
+from aiida_msml.engine.lanes import kernel
 from aiida_msml.engine.units import HBAR
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from aiida_msml.engine.arrays import Array, Floats, Ints
 from aiida_msml.engine.dynamics.integrators import Verlet
 from aiida_msml.engine.dynamics.swarm import Swarm
+from aiida_msml.engine.lanes import kernel, part
 from aiida_msml.engine.potentials.base import Potential
-from aiida_msml.engine.potentials.learned.lanes import kernel, part
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.units import BOLTZMANN
 

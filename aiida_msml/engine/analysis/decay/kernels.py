@@ -11,16 +11,16 @@ import math
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.potentials.learned.lanes import (
+from aiida_msml.engine.lanes import (
     LANES,
     Lanes,
-    _round,
     add_lanes,
     any_below,
     exp,
     kernel,
     load,
     part,
+    rounded,
     spread,
     store,
     where_below,
@@ -38,7 +38,7 @@ MOMENTUM, VARIANCE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
 def _squared_separation(values: Floats, feature: int, start: int, own: Lanes, period: float) -> Lanes:
     separation = load(values, (feature, start)) - own
     if period > 0:
-        separation -= period * _round(separation * (1 / period))
+        separation -= period * rounded(separation * (1 / period))
     return separation * separation
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.potentials.learned.lanes import LANES, Lanes, exp, kernel, load, part, store, where_below
+from aiida_msml.engine.lanes import LANES, Lanes, exp, kernel, load, part, store, where_below
 from aiida_msml.engine.records.model import CELU_ALPHA, SOFTPLUS_LEAK
 
 GELU_LINEAR = math.sqrt(8 / math.pi)

@@ -7,11 +7,11 @@ import numpy as np
 from numba.extending import overload
 
 from aiida_msml.engine.arrays import Floats, Ints
+from aiida_msml.engine.lanes import LANES, aligned_zeros, kernel
 from aiida_msml.engine.potentials.learned import descriptor_kernels, distance_kernels
 from aiida_msml.engine.potentials.learned.activations import ACTIVATIONS
 from aiida_msml.engine.potentials.learned.descriptor import Descriptor, make_descriptor
 from aiida_msml.engine.potentials.learned.diabatic_kernels import make_head
-from aiida_msml.engine.potentials.learned.lanes import LANES, aligned_zeros, kernel
 from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential, Request
 from aiida_msml.engine.potentials.learned.network import split_layer
 from aiida_msml.engine.potentials.learned.network_kernels import BLOCK_ROWS, Networks, run_networks

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats, Ints
+from aiida_msml.engine.lanes import EXPONENT_LIMIT, LANES, aligned_zeros
 from aiida_msml.engine.potentials.learned import descriptor_kernels, distance_kernels
 from aiida_msml.engine.potentials.learned.descriptor_terms import NEIGHBOUR_COLUMNS, Constants, Workspace
-from aiida_msml.engine.potentials.learned.lanes import EXPONENT_LIMIT, LANES, aligned_zeros
 from aiida_msml.engine.potentials.learned.network_kernels import BLOCK_ROWS
 from aiida_msml.engine.records.distance_terms import DistanceTerms
 from aiida_msml.engine.records.model import ModelCard

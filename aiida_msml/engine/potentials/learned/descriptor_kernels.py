@@ -1,6 +1,7 @@
 """The descriptor and its two Jacobian products, LANES geometries at a time. No Jacobian is formed."""
 
 from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.lanes import LANES, Lanes, add_to, kernel, load, part, spread, store
 from aiida_msml.engine.potentials.learned.descriptor_terms import (
     BY_COSINE,
     BY_FIRST,
@@ -17,7 +18,6 @@ from aiida_msml.engine.potentials.learned.descriptor_terms import (
     radial_start,
     radial_term,
 )
-from aiida_msml.engine.potentials.learned.lanes import LANES, Lanes, add_to, kernel, load, part, spread, store
 
 ALONG = 3  # the column of `Workspace.changes` that belongs to the distance
 

@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from aiida_msml.engine.arrays import Floats, Ints
-from aiida_msml.engine.potentials.learned.lanes import (
+from aiida_msml.engine.lanes import (
     Lanes,
     any_below,
     exp,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats, Ints
-from aiida_msml.engine.potentials.learned.lanes import part
+from aiida_msml.engine.lanes import part
 
 MAX_SWEEPS = 30  # only a matrix with NaN takes them all
 NEGLIGIBLE = 1e-10  # eV: far below what float32 networks resolve

@@ -10,7 +10,7 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.geometry import atom_pairs
-from aiida_msml.engine.potentials.learned.lanes import kernel, part
+from aiida_msml.engine.lanes import kernel, part
 from aiida_msml.engine.records.distance_terms import MAX_DEGREE, DistanceTerms, renumbered_pairs
 
 

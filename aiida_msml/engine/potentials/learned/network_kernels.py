@@ -6,9 +6,9 @@ The matrix product is our own: with weights packed once, it beats BLAS, which pa
 from typing import NamedTuple
 
 from aiida_msml.engine.arrays import Floats, Ints
+from aiida_msml.engine.lanes import LANES, add_lanes, kernel, load, load_one, part, spread, store
 from aiida_msml.engine.potentials.learned.activations import activate_lanes
 from aiida_msml.engine.potentials.learned.diabatic_kernels import Head, diagonalise
-from aiida_msml.engine.potentials.learned.lanes import LANES, add_lanes, kernel, load, load_one, part, spread, store
 
 TILE_ROWS = 6  # six rows of sums fill twelve of the sixteen AVX2 registers
 BLOCK_ROWS = 16 * TILE_ROWS

@@ -29,7 +29,8 @@ Lanes: TypeAlias = Any
 # Callers leave out an intrinsic's first parameter, which numba's own annotations do not allow for.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
-_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+# The files with parts that kernels in other files use.
+_SOURCES = map(Path.read_bytes, [Path(__file__), *sorted(Path(__file__).parent.glob("potentials/learned/*.py"))])
 _SOURCES_CHECKSUM = zlib.crc32(b"".join(source for source in _SOURCES if b"@kernel" in source or b"@part" in source))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
@@ -195,7 +196,7 @@ def sqrt(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _round(typing: Any, value: Any) -> Any:
+def rounded(typing: Any, value: Any) -> Any:
     return _lanes(value), _lanewise(lambda builder, vector: _call_llvm(builder, "rint", vector))
 
 
@@ -218,7 +219,7 @@ def exp(x: Lanes) -> Lanes:
     """e^x = 2^n e^r with |r| <= ln(2)/2, where a short Taylor series is as exact as float32."""
     x = where_below(x, EXPONENT_LIMIT, x, EXPONENT_LIMIT)
     x = where_below(-EXPONENT_LIMIT, x, x, -EXPONENT_LIMIT)
-    n = _round(x * (1 / math.log(2)))
+    n = rounded(x * (1 / math.log(2)))
     r = x - n * math.log(2)
     series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
     return series * _power_of_two(n)
