@@ -57,20 +57,25 @@ def analyse(
     from aiida_msml.cli.launch import launch
     from aiida_msml.cli.settings_text import parse_assignments, read_yaml
     from aiida_msml.data_types import EnsembleData
+    from aiida_msml.engine.errors import InputError
     from aiida_msml.engine.settings.base import merge
     from aiida_msml.workchains import AnalysisWorkChain
     from aiida_msml.workchains.lookup import find_data
     from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL
 
+    try:
+        node = find_data(ensemble, EnsembleData)
+    except InputError:
+        if Path(ensemble).exists():
+            raise InputError(f"{ensemble} is on disk, not in AiiDA: run `msml import trajectories` on it.") from None
+        raise
     given = read_yaml(file) if file else {}
     if given.keys() & {"analysis", "structures"}:
         given = merge({"analysis": {}}, given)["analysis"]
     if output:
         check_report_path(output)
     stage, overrides = common.stage_inputs(resources), merge(given, parse_assignments(assignments))
-    builder = AnalysisWorkChain.get_builder_from_protocol(
-        stage["code"], find_data(ensemble, EnsembleData), protocol or DEFAULT_PROTOCOL, overrides
-    )
+    builder = AnalysisWorkChain.get_builder_from_protocol(stage["code"], node, protocol or DEFAULT_PROTOCOL, overrides)
     builder["dynamics"] = stage
 
     def finish(process: Any) -> Result:

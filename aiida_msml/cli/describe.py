@@ -88,7 +88,7 @@ def describe_populations(outputs: dict[str, Any]) -> Result:
     final = populations.get_array("populations")[:, :, -1].tolist()
     return {
         "half_lives_fs": populations.base.attributes.get("half_lives"),
-        "final_populations": [[share if share >= 0 else None for share in isomer] for isomer in final],
+        "final_populations": [[round(share, 9) if share >= 0 else None for share in isomer] for isomer in final],
     }
 
 

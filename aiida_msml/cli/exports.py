@@ -108,6 +108,8 @@ def export_node(node: orm.Node, path: Path, hops: bool = False) -> orm.Node:
             return choice
     if isinstance(node, orm.ProcessNode) and not node.is_terminated:
         raise InputError(f"Process {node.pk} is still running, and has nothing for {path.name} yet: try again later.")
+    if isinstance(node, orm.ProcessNode) and not choices and "kinetics" in outputs:
+        raise InputError(f"An analysis has many tables: `msml report {node.pk} --csv FOLDER` writes them all.")
     formats = sorted({suffix for choice in choices for suffix in _writers(choice, hops)})
     kinds = "an ensemble or finished study for `--hops`" if hops else "a dataset, model, ensemble or finished study"
     advice = f"use one of {', '.join(formats)}" if formats else f"name {kinds}"

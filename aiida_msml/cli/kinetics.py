@@ -23,6 +23,7 @@ def describe_kinetics(node: Any) -> Result:
         "time": JsonOnly(kinetics["time"]),
         "populations": JsonOnly(kinetics["populations"]),
         "half_lives_fs": JsonOnly(attributes.get("half_lives")),
+        "mean_decay_times_fs": JsonOnly(attributes.get("mean_decay_times")),
         "lifetimes_fs": JsonOnly(attributes.get("lifetimes")),
         "yields": JsonOnly(attributes.get("yields")),
         "isomers": JsonOnly(map(_in_brief, isomers)),
@@ -81,10 +82,11 @@ def compare(first: str, second: str, output: Path | None, assignments: tuple[str
     process: Any = comparison.creator
     process.label = label or ""
     pairs = comparison["isomers"]
+    verdicts = [pair["differ"] for pair in pairs]
     return {
         "uuid": process.uuid,
         "pk": process.pk,
-        "populations_differ": any(pair["differ"] for pair in pairs),
+        "populations_differ": any(verdicts) or (None if None in verdicts else False),
         "isomers": JsonOnly(_without(pair, ("time", *SIDES)) for pair in pairs),
         "findings": _lines([comparison_findings(comparison["states"], pair) for pair in pairs]),
         **(report_on(process, output) if output else {}),
@@ -94,6 +96,7 @@ def compare(first: str, second: str, output: Path | None, assignments: tuple[str
 def _ensemble_and_settings(name: str) -> tuple[Any, Result]:
     from aiida import orm
 
+    from aiida_msml.calculations import KineticsCalculation
     from aiida_msml.data_types import EnsembleData, KineticsData
     from aiida_msml.workchains.lookup import find_data, find_node, results_of
 
@@ -101,7 +104,11 @@ def _ensemble_and_settings(name: str) -> tuple[Any, Result]:
     kinetics = results_of(node).get("kinetics") if isinstance(node, orm.ProcessNode) else node
     if isinstance(kinetics, KineticsData) and (job := kinetics.creator):
         return job.inputs.ensemble, job.inputs.settings.get_dict()
-    return find_data(name, EnsembleData), {}
+    ensemble = find_data(name, EnsembleData)
+    jobs = ensemble.base.links.get_outgoing(orm.CalcJobNode).all_nodes()
+    jobs = [job for job in jobs if job.process_type == KineticsCalculation.build_process_type()]
+    latest: Any = max(jobs, key=lambda job: job.ctime, default=None)
+    return ensemble, latest.inputs.settings.get_dict() if latest else {}
 
 
 COMMANDS = (compare,)

@@ -12,7 +12,7 @@ BOUND = click.FloatRange(0)
 
 
 @command("list")
-@click.argument("kind", type=click.Choice(["models", "datasets"], case_sensitive=False), required=False)
+@click.argument("kind", type=click.Choice(["models", "datasets", "ensembles"], case_sensitive=False), required=False)
 @click.option("--formula", help="Written in any order, such as CH2NH2+. Nodes of several molecules are found too.")
 @click.option("--level", help="The level of theory, or whole words of it, such as casscf.")
 @click.option("--states", type=click.IntRange(0), help="The number of states.")
@@ -23,21 +23,29 @@ BOUND = click.FloatRange(0)
 def list_(
     kind: str | None, formula: str | None, level: str | None, states: int | None, intermediate: bool, **bounds: Any
 ) -> Result:
-    """List the models and datasets that were imported, named, or the result of a study or command."""
-    from aiida_msml.data_types import DatasetData, ModelData
+    """List the models and datasets that were imported, named, or the result of a study or command.
+
+    Ensembles are listed only if you ask for them.
+    """
+    from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
     from aiida_msml.queries.criteria import Criteria
     from aiida_msml.queries.search import matching
-    from aiida_msml.queries.tables import dataset_rows, model_rows
+    from aiida_msml.queries.tables import dataset_rows, ensemble_rows, model_rows
 
     if any(bound is not None for bound in bounds.values()):
-        if kind == "datasets":
+        if kind not in (None, "models"):
             raise InputError("Only models have errors: leave out the `--max-...` options, or list `models`.")
         kind = "models"
     criteria = Criteria(formula, level, states, bounds)
+    kinds: dict[str, Any] = {
+        "models": (ModelData, model_rows),
+        "datasets": (DatasetData, dataset_rows),
+        "ensembles": (EnsembleData, ensemble_rows),
+    }
     tables = {
         name: rows(matching(node_class, criteria, intermediate))
-        for name, node_class, rows in (("models", ModelData, model_rows), ("datasets", DatasetData, dataset_rows))
-        if kind in (name, None)
+        for name, (node_class, rows) in kinds.items()
+        if name in ([kind] if kind else ["models", "datasets"])
     }
     return {"found": sum(map(len, tables.values())), **tables}
 
@@ -52,7 +60,7 @@ def lineage(node: str, frame: int | None, geometry: Path | None) -> Result:
     \b
     model        its data, job, warm starts and study, and every ensemble that used it
     dataset      its molecules and sources, and the models trained on it
-    ensemble     its models, starts and jobs
+    ensemble     its models, starts and jobs, or its source files; and its analyses
     study, job   its results, history and compute time, with those of the studies that it resumes
 
     With --frame or --geometry: why, when and by which job one frame was labelled. NODE is then a dataset, a study,

@@ -11,6 +11,7 @@ from aiida_msml.engine.settings.base import merge
 
 MAX_BYTES = 2**18
 MAX_DEPTH = 12
+NAMED_BY_USERS = ("products", "hop_classes")  # E and Z are no settings, so they keep their case
 
 
 class _Loader(yaml.SafeLoader):
@@ -23,15 +24,28 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping: dict[Any, Any] = {}
+        seen = set()
         for key_node, value_node in node.value:
-            key = str(self.construct_object(key_node, deep=True)).lower()
-            if key in mapping:
-                raise yaml.MarkedYAMLError(problem=f"`{key}` is given twice", problem_mark=key_node.start_mark)
+            key = str(self.construct_object(key_node, deep=True))
+            if key.lower() in seen:
+                raise yaml.MarkedYAMLError(problem=f"`{key.lower()}` is given twice", problem_mark=key_node.start_mark)
+            seen.add(key.lower())
             mapping[key] = self.construct_object(value_node, deep=True)
         return mapping
 
 
-def parse_yaml(text: str, where: str) -> Any:
+def _in_lower_case(content: Any, group: str = "") -> Any:
+    """With the names of all settings in lower case."""
+    if isinstance(content, list):
+        return [_in_lower_case(item) for item in content]
+    if not isinstance(content, dict):
+        return content
+    if group in NAMED_BY_USERS:
+        return {name: _in_lower_case(value) for name, value in content.items()}
+    return {key.lower(): _in_lower_case(value, key.lower()) for key, value in content.items()}
+
+
+def _parse_yaml(text: str, where: str) -> Any:
     text = text.replace(":\N{NO-BREAK SPACE}", ": ")  # as pasted from a web page; YAML would blame the next line
     try:
         depth = 0
@@ -53,12 +67,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path.name} is over {MAX_BYTES >> 10} KiB: give a study file, as `msml init` writes one.")
     try:
-        content = parse_yaml(path.read_text(encoding="utf-8-sig"), path.name)
+        content = _parse_yaml(path.read_text(encoding="utf-8-sig"), path.name)
     except UnicodeDecodeError:
         raise InputError(f"{path.name} is not UTF-8 text: save it as UTF-8.") from None
     if not isinstance(content, dict):
         raise InputError(f"{path.name} has no `name: value` settings: give a study file, as `msml init` writes one.")
-    return content
+    return dict(_in_lower_case(content))
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -68,8 +82,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         path, equals, text = assignment.partition("=")
         if not equals or not text.strip() or path.count(".") > MAX_DEPTH:
             raise InputError(f"`--set {assignment}` is not a setting with a value: write `--set name=value`.")
-        value = parse_yaml(text, f"`--set {path}`")
-        for key in reversed(path.strip().lower().split(".")):
+        value = _parse_yaml(text, f"`--set {path}`")
+        for key in reversed(path.strip().split(".")):
             value = {key: value}
-        overrides = merge(overrides, value)
+        overrides = merge(overrides, _in_lower_case(value))
     return overrides

@@ -32,6 +32,10 @@ class KineticsData(RecordData):
             "states": len(kinetics["states"]),
             "trajectories": sum(isomer["trajectories"] for isomer in isomers),
             **results,
+            "mean_decay_times": [
+                isomer["mean_decay_time"] and isomer["mean_decay_time"]["value"] for isomer in isomers
+            ],
+            "lifetime_fit": isomers[0]["lifetime"] and isomers[0]["lifetime"]["quality"],
             **{
                 name: each[0]
                 for name, each in zip(("half_life", "lifetime", "products"), results.values(), strict=True)

@@ -72,3 +72,14 @@ def bonded_chains(bonds: Bools) -> tuple[list[Chain], list[Chain], list[Chain]]:
         [(a, b, c) for b, others in enumerate(around) for a, c in combinations(others, 2)],
         [(a, b, c, d) for b, c in pairs for a in around[b] for d in around[c] if len({a, b, c, d}) == 4],
     )
+
+
+def smallest_ring(bonds: Bools, first: int, last: int) -> Chain:
+    """Through the bond between these atoms, in order. It is empty if there is none."""
+    opened = bonds.copy()
+    opened[first, last] = opened[last, first] = False
+    steps, before = shortest_path(opened, unweighted=True, indices=first, return_predecessors=True)
+    ring = [last] if np.isfinite(steps[last]) else []
+    while ring and ring[-1] != first:
+        ring.append(int(before[ring[-1]]))
+    return tuple(ring[::-1])

@@ -72,8 +72,8 @@ class Criteria:
     def met_by(self, attributes: Mapping[str, Any]) -> bool:
         errors = attributes.get("errors", {})
         accurate = all(errors.get(name) is not None and errors[name] <= bound for name, bound in self._bounds.items())
-        # A model from another program names no molecule, and has only its state count.
-        return accurate and any(map(self._fits, attributes["systems"] or [{"states": attributes["states"]}]))
+        # An ensemble is its own one system. So is a model from another program, which has only its state count.
+        return accurate and any(map(self._fits, attributes.get("systems") or [attributes]))
 
     def _fits(self, system: Mapping[str, Any]) -> bool:
         at_level = self._level is None or self._level.search(system.get("level") or "unknown")

@@ -11,7 +11,7 @@ from aiida_msml.queries.history import study_history
 from aiida_msml.queries.jobs import attempts, compute_time
 from aiida_msml.queries.sources import first_sources, imported_files
 from aiida_msml.queries.tables import ROLES, Row, dataset_rows, ensemble_rows, ensembles_using, model_rows, timestamp
-from aiida_msml.workchains.lookup import called, continuation_of, describe_kind, resumed_studies
+from aiida_msml.workchains.lookup import ANALYSIS, called, continuation_of, describe_kind, resumed_studies
 
 
 def lineage(node: orm.Node) -> Row:
@@ -98,12 +98,21 @@ def _ensemble(ensemble: Any) -> Row:
         **{name: sorted({pk for _, pk, port in inputs if port.startswith(name)}) for name in starts},
         "models": [{**row, "role": roles[row["pk"]]} for row in model_rows(roles)],
         "jobs": attempts(jobs),
+        "program": ensemble.base.attributes.get("program", None),
+        "file": imported_files([ensemble.pk]).get(ensemble.pk),
+        "analyses": [
+            pk
+            for _, pk, kind, _ in graph.outgoing([ensemble.pk], orm.WorkChainNode, project=["process_type"])
+            if kind == ANALYSIS
+        ],
     }
 
 
 def _process(process: Any) -> Row:
     holders = [process.pk, *(loop.pk for loop in called(process, "learning"))]
     outputs = {port: pk for _, pk, port in graph.outgoing(holders, orm.Data)}
+    if process.process_type == ANALYSIS:
+        outputs["ensemble"] = process.inputs.ensemble.pk
     later = continuation_of(process)
     tables = {"model": model_rows, "dataset": dataset_rows, "ensemble": ensemble_rows}
     return {
@@ -111,6 +120,7 @@ def _process(process: Any) -> Row:
         "resumes": [study.pk for study in resumed_studies(process)[:-1]],
         "continued_by": later and later.pk,
         **{port: rows([outputs[port]]) for port, rows in tables.items() if port in outputs},
+        **{port: outputs[port] for port in ("kinetics", "decay_modes") if port in outputs},
         "history": study_history(process),
         "time": compute_time(process),
     }

@@ -56,8 +56,9 @@ def first_sources(dataset: DatasetData) -> set[int]:
 
 
 def imported_files(data: Iterable[Any]) -> dict[int, str]:
-    """The name of the file that each node was imported from, if any."""
+    """The name of the file or folder that each node was imported from, if any."""
     makers = graph.creators(data)
-    sources = graph.incoming(makers.values(), orm.SinglefileData, "source", ["attributes.filename"])
-    files = {maker: name for maker, _, name, _ in sources}
+    sources = graph.incoming(makers.values(), (orm.SinglefileData, orm.FolderData), project=["repository_metadata"])
+    names = {maker: sorted(listing.get("o", {})) for maker, _, listing, port in sources if port in ("source", "files")}
+    files = {maker: ", ".join(own if len(own) < 4 else [own[0], "...", own[-1]]) for maker, own in names.items()}
     return {pk: files[maker] for pk, maker in makers.items() if maker in files}

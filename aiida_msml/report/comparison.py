@@ -19,7 +19,13 @@ def comparison_context(process: orm.ProcessNode) -> dict[str, Any]:
     return {
         "process": process,
         "sides": [
-            {"letter": letter, "node": node, "attributes": node.base.attributes.all, **origin_of(node)}
+            {
+                "letter": letter,
+                "node": node,
+                "name": _name(node),
+                "attributes": node.base.attributes.all,
+                **origin_of(node),
+            }
             for letter, node in (("A", inputs.first), ("B", inputs.second))
         ],
         "pairs": [
@@ -29,6 +35,12 @@ def comparison_context(process: orm.ProcessNode) -> dict[str, Any]:
         "quantities": QUANTITIES,
         "settings": yaml.safe_dump(inputs.settings.get_dict(), default_flow_style=None, width=100),
     }
+
+
+def _name(ensemble: orm.Data) -> str:
+    """A label is often that of the process that gave it."""
+    givers = ensemble.base.links.get_incoming(orm.WorkChainNode).all_nodes()
+    return next(filter(None, (node.label for node in (ensemble, *givers))), f"ensemble {ensemble.pk}")
 
 
 def _overlay(name: str, states: list[str], pair: Record) -> Chart:

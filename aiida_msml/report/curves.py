@@ -54,7 +54,9 @@ def populations(name: str, time: Any, states: Sequence[str], isomer: Record) -> 
     time = np.array(time)
     columns = {"time (fs)": time}
     for state, *band in zip(states, *(isomer[part] for part in BAND), strict=True):
-        columns |= draw_band(panel, time, state, band)
+        if state == states[0] or np.nanmax(np.array(band[0], dtype=float)) > 0:  # empty states would hide the others
+            draw_band(panel, time, state, band)
+        columns |= band_columns(state, band)
     for key, (label, style) in FITS.items():
         if (fit := isomer.get(key)) and fit["value"]:
             curve = fit["amplitude"]["value"] * rise(time, fit["value"], fit["delay"]["value"])

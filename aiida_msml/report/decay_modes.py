@@ -56,8 +56,9 @@ def _strokes(motion: Motion) -> list[list[int]]:
 
 
 def _drawing(name: str, symbols: list[str], channel: Channel, found: TargetFindings) -> Chart:
-    figure, axes = panels(sentences.SHOWN, height=3.0)
     leaders, view = found.significant[: sentences.SHOWN], clearest_view(np.array(channel.geometry))
+    width, depth = np.ptp(view[:, :2], axis=0) + 1.2
+    figure, axes = panels(sentences.SHOWN, height=0.5 + min(3.0 * depth / width, 2.6))
     for panel in axes:
         panel.set_axis_off()
     for place, (panel, mode, colour) in enumerate(zip(axes, leaders, COLOURS, strict=False), 1):
@@ -82,6 +83,7 @@ def _scatter(name: str, target: Target, found: TargetFindings) -> Chart:
         columns[label := f"{mode.motion.name} ({mode.motion.unit})"] = own
         panel.plot(own, values, ".", color=colour, markersize=3, alpha=0.6)
         panel.set_xlabel(fill(label, 36))
+        panel.locator_params(axis="x", nbins=4)
     for panel in axes[len(leaders) :]:
         panel.set_axis_off()
     axes[0].set_ylabel(TARGET_AXES[target])
@@ -102,7 +104,7 @@ def _curves(name: str, found: TargetFindings) -> Chart:
         ("principal components", found.principal_components),
     ):
         if curve:
-            panel.plot(range(1, len(curve.dii) + 1), curve.dii, ".--", linewidth=1, label=label)
+            panel.plot(range(1, len(curve.dii) + 1), curve.dii, ".--", linewidth=1, label=label, zorder=4)
             columns.update({label: curve.dii, f"{label}: set": ["; ".join(names) for names in curve.sets]})
     panel.set(xlabel="Number of coordinates", ylabel="DII (lower is more informative)", ylim=(0, 1.08))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -11,6 +11,7 @@ from aiida_msml.report.charts import COLOURS, Chart, literal, panels
 from aiida_msml.report.curves import over_time
 
 MAX_VECTOR_POINTS = 1500
+LEAST_MAPPED = 10  # hops for a density
 
 
 def _label(title: str) -> str:
@@ -40,14 +41,13 @@ def hop_map(name: str, states: Sequence[str], hops: Record) -> Chart:
         points.plot(x[classes == index], y[classes == index], "o", alpha=0.6, label=literal(names[index]), **style)
     figure.legend(loc="outside upper left", ncols=4, frameon=False, markerscale=1.8)
 
-    bins, limits = int(np.clip(np.sqrt(len(x)), 8, 36)), (points.get_xlim(), points.get_ylim())
-    *_, mesh = density.hist2d(
-        x, y, bins, range=limits, weights=np.full(len(x), 1 / len(x)), cmap="Blues", rasterized=True
-    )
+    bins = int(np.clip(np.sqrt(len(x)), 8, 36))
+    *_, mesh = density.hist2d(x, y, bins, weights=np.full(len(x), 1 / len(x)), cmap="Blues", rasterized=True)
     figure.colorbar(mesh, ax=density, label="Share of hops")
     points.set(xlabel=_label(titles[0]), ylabel=_label(titles[1]))
-    density.set(xlabel=_label(titles[0]))
-    histogram.hist(gaps[np.isfinite(gaps)], bins)
+    density.set(xlabel=_label(titles[0]), visible=len(x) >= LEAST_MAPPED)
+    mesh.colorbar.ax.set_visible(len(x) >= LEAST_MAPPED)
+    histogram.hist(known := gaps[np.isfinite(gaps)], bins, (known.min(initial=0), known.max(initial=0.01)))
     histogram.set(xlabel="Gap (eV)", ylabel="Hops", visible=bool(np.isfinite(gaps).any()))
     columns = {
         "geometry": [names[index] for index in classes] + ["start"] * len(start_x),

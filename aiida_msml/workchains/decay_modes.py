@@ -68,12 +68,15 @@ class DecayModesWorkChain(StagedWorkChain):
         self.ctx.findings = find_hotspots(self.ctx.findings, self._sample, self.inputs.settings)
 
     def pairs(self) -> None:
+        self.report("Step 3 of 5: the pairs of atoms that predict the gap.")
         self._launch("decay_pairs", DecayPairsRestart, sample=self._sample)
 
     def coordinates(self) -> None:
+        self.report("Step 4 of 5: the internal coordinates that predict those.")
         self._launch("decay_coordinates", DecayCoordinatesRestart, sample=self._sample)
 
     def ranking(self) -> None:
+        self.report("Step 5 of 5: the ranking, and its tests.")
         self._launch("decay_ranking", DecayRankingRestart, sample=self._sample)
 
     @after_children

@@ -12,6 +12,7 @@ from aiida_msml.engine.errors import InputError
 N = TypeVar("N", bound=orm.Node)
 
 STUDY, LOOP = "aiida.workflows:msml.study", "aiida.workflows:msml.active_learning"
+ANALYSIS = "aiida.workflows:msml.analysis"
 ACTIVE = {"attributes.process_state": {"in": ["created", "waiting", "running"]}}
 MAIN_OUTPUTS: dict[type, str] = {ModelData: "model", DatasetData: "dataset", EnsembleData: "ensemble"}
 

@@ -98,7 +98,7 @@ def test_the_five_steps_alone_find_it_too_and_neither_threads_nor_a_restart_chan
 
 def test_too_little_data_is_said_and_not_ranked(tmp_path):
     few = analysed(write_planted(tmp_path / "few.h5", (1, 2), trajectories=6))
-    assert in_brief(few) == ["S1 to S0: Too little data: 6 of the trajectories hop, and a ranking needs 20."]
+    assert in_brief(few) == ["S1 to S0: Too little data: a ranking needs 20 trajectories that hop, not 6."]
     with h5py.File(write_planted(tmp_path / "e.h5", (1, 2)), "r+") as file:
         file["energies"][:] = np.nan  # as SHARC leaves them without output.dat
     [channel] = analysed(tmp_path / "e.h5").channels

@@ -95,6 +95,15 @@ def test_a_latency_makes_the_plain_fit_poor_and_is_found():
     assert covers(found["delayed_lifetime"], 10) and covers(found["delayed_lifetime"]["delay"], 25)
 
 
+def test_the_mean_decay_time_is_the_mean_of_the_decays_whatever_their_form():
+    decays = np.ceil(np.random.default_rng(0).uniform(20, 40, 400))
+    found = lifetimes(decays)["mean_decay_time"]
+    assert found["value"] == pytest.approx(decays.mean()) and found["error"] == pytest.approx(
+        decays.std() / 20, rel=0.3
+    )
+    assert lifetimes(100 * decays)["mean_decay_time"] is None
+
+
 def test_a_run_that_is_too_short_or_too_small_gives_no_lifetime():
     random = np.random.default_rng(0)
     slow = lifetimes(random.exponential(1000, 2000))
@@ -156,7 +165,7 @@ def test_planted_differences_are_found_with_their_sizes():
     differences = {row["name"]: row["difference"] for row in (*pair["lifetimes"], *pair["yields"])}
     assert pair["differ"] and pair["lost"] == [10, 10] and covers(differences["delayed_lifetime"], 15)
     assert covers(differences["trans"], 0.3) and covers(differences["trans F2-C0=C1-F4"], 0.3)
-    assert sum("which is significant" in line for line in comparison_findings(comparison["states"], pair)) == 7
+    assert sum("which is significant" in line for line in comparison_findings(comparison["states"], pair)) == 8
 
 
 @given(st.integers(0, 10_000), st.integers(1, 14), st.integers(2, 30), st.sampled_from(list(Outcome)[1:]))
@@ -180,7 +189,21 @@ def test_a_longer_run_of_the_same_trajectories_does_not_differ():
     positions[:, 100:] = positions[:, :1]  # all turn back
     sides = planted(decays, positions[:, :60]), planted(decays, positions)
     [pair] = compare_kinetics(*sides, KineticsSettings(resamples=100))["isomers"]
-    assert [row["difference"]["value"] for row in (*pair["lifetimes"], *pair["yields"])] == [0] * 4
+    assert [row["difference"]["value"] for row in (*pair["lifetimes"], *pair["yields"])] == [0] * 5
+
+
+def test_products_are_paired_though_the_samples_disagree_about_a_borderline_double_bond():
+    decays = np.full(12, 10.0)
+    sides = [planted(decays, isomerising(decays, decays > 0, 80) * [stretch, 1, 1]) for stretch in (1.05, 1.07)]
+    [pair] = compare_kinetics(*sides, KineticsSettings(resamples=100))["isomers"]
+    assert [(row["name"], row["difference"]["value"]) for row in pair["yields"]] == [("trans F2-C0=C1-F4", 0)]
+
+
+def test_two_trajectories_a_side_are_too_few_to_compare():
+    sides = [planted(decays := np.full(2, time), isomerising(decays, decays > 0, 80)) for time in (10, 60)]
+    comparison = compare_kinetics(*sides, KineticsSettings(resamples=100))
+    [pair] = comparison["isomers"]
+    assert pair["differ"] is None and "too few to test" in comparison_findings(comparison["states"], pair)[0]
 
 
 def test_isomers_that_cannot_be_paired_are_refused():

@@ -197,11 +197,21 @@ def test_equivalent_atoms_give_one_product_and_vibrations_none():
     }
 
 
-@pytest.mark.parametrize("name", ["isobutene", "trans-butane", "CH3CHO", "C3H4_D2d", "butadiene", "CH3CN"])
+@pytest.mark.parametrize(
+    "name", ["isobutene", "trans-butane", "CH3CHO", "C3H4_D2d", "butadiene", "CH3CN", "C6H6", "C5H5N"]
+)
 def test_molecules_without_cis_and_trans_isomers_have_none(name):
     atoms = known_molecule(name)
     reactant = Reactant(Molecule(tuple(atoms.numbers)), atoms.positions[None])
     assert not reactant.double_bonds
+
+
+def test_atoms_that_were_counted_from_1_are_pointed_out():
+    decays = np.full(2, 10.0)
+    ensemble = planted(decays, isomerising(decays, decays > 0, 80))
+    kinetics = kinetics_of(ensemble, products={"cis": {"atoms": [3, 1, 2, 5], "below": 90}}, hop_classes=BY_TORSION)
+    said = " ".join(findings(kinetics, kinetics["isomers"][0])["products"])
+    assert "measure H3-C1-F2-H5, F2-C0-C1-F4. The atoms H3-C1-F2-H5 are not bonded in a row" in said
 
 
 def test_each_isomer_has_its_own_results_and_two_trajectories_suffice():
@@ -239,4 +249,4 @@ def test_fulvenes_hop_classes_are_those_of_the_reference_data(reference_data):
     shares = [100 * found.count(name) / len(found) for name in ("planar", "stretched", "shrunk")]
     assert shares == pytest.approx([95.4, 3.2, 1.4], abs=0.05)
     reactant = Reactant(Molecule(tuple(mlatom["numbers"])), mlatom["initial_positions"])
-    assert [bond.ends for bond in reactant.double_bonds] == [(1, 2), (3, 4)]  # and not C=CH2
+    assert not reactant.double_bonds  # those of the ring cannot turn, and C=CH2 has no isomers

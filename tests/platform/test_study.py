@@ -110,13 +110,17 @@ def test_a_study_ends_with_its_kinetics_and_the_five_steps_to_its_decay_modes(re
 
 
 def test_an_ensemble_is_analysed_again_with_other_settings(msml, study, tmp_path):
-    (tmp_path / "rules.yaml").write_text("kinetics:\n  hop_classes:\n    long: {atoms: [0, 1], above: 0.5}\n")
+    (tmp_path / "rules.yaml").write_text("kinetics:\n  Hop_Classes:\n    Long: {atoms: [0, 1], above: 0.5}\n")
     options = ["--settings", tmp_path / "rules.yaml", "--set=decay_modes.min_trajectories=5000"]
     result = msml("analyse", study.pk, *options, "-o", tmp_path / "page.html")
     assert len(result["populations"]) == 2 and len(result["populations"][0]) == len(result["time"])
-    assert result["isomers"][0]["hops"][0]["classes"][0]["name"] == "long"
+    assert result["isomers"][0]["hops"][0]["classes"][0]["name"] == "Long"
     assert result["modes"] == [] and "Too little data" in result["mechanism"][0]
     assert "Too little data" in (tmp_path / "page.html").read_text()
+    ensemble = study.outputs.ensemble.pk
+    assert ensemble in [row["pk"] for row in msml("list", "ensembles", "--formula", "H2O")["ensembles"]]
+    assert result["pk"] in msml("lineage", ensemble)["analyses"]
+    assert msml("lineage", result["pk"])["ensemble"][0]["pk"] == ensemble
     wrong = "--set=kinetics.products.far={atoms: [0, 3], above: 2}"
     assert "names atom 3" in msml("analyse", study.pk, wrong, succeeds=False)["error"]
 

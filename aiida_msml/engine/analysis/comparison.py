@@ -1,6 +1,7 @@
 """Whether two ensembles differ by more than sampling explains."""
 
 from collections.abc import Iterator
+from math import comb
 
 import numpy as np
 
@@ -40,10 +41,10 @@ def compare_kinetics(first: Ensemble, second: Ensemble, settings: KineticsSettin
     check_comparable(first, second, settings)
     ensembles, names = (first, second), list(dict.fromkeys([*first.state_names, *second.state_names]))
     until = min(ensemble.steps * ensemble.time_step for ensemble in ensembles)
-    followed = [
-        list(follow_isomers(ensemble, state_histories(ensemble), settings, side, until))
-        for ensemble, side in zip(ensembles, SIDES, strict=True)
-    ]
+    followed: list[list[Isomer]] = []
+    for ensemble, side in zip(ensembles, SIDES, strict=True):
+        like = followed[0][0].reactant if followed else None
+        followed.append(list(follow_isomers(ensemble, state_histories(ensemble), settings, side, until, like)))
     labels = [np.array([names.index(name) for name in ensemble.state_names]) for ensemble in ensembles]
     # The keys of species say which molecule they are; between different reactants, only their names can agree.
     identity, pairs = "key" if first.molecule == second.molecule else "name", []
@@ -53,12 +54,16 @@ def compare_kinetics(first: Ensemble, second: Ensemble, settings: KineticsSettin
         end = min(followed_until(a.populations), followed_until(b.populations))
         time = _common_times(Histories.pooled(sides), max(first.time_step, second.time_step), end)
         random = np.random.default_rng(derive_seed(settings.seed, "permutation", number))
+        starts = [
+            int(own[isomer.lifetimes.record["initial_state"]]) for isomer, own in zip((a, b), labels, strict=True)
+        ]
         pairs.append(
             {
+                "initial_states": starts,
                 "trajectories": [side.size for side in sides],
                 "lost": [side.lost for side in sides],
                 **compare_populations(sides[0], sides[1], time, settings.resamples, random),
-                "lifetimes": list(_lifetimes(a, b)),
+                "lifetimes": [row for row in _lifetimes(a, b) if row["name"] != "half_life" or starts[0] == starts[1]],
                 "yields_at": [isomer.products["bonding"]["yields_at"] for isomer in (a, b)],
                 "yields": [row for scheme in a.products for row in _yields(scheme, a, b, identity)],
             }
@@ -108,8 +113,13 @@ def compare_populations(
         "mean_difference": np.average(abs(difference[state]), weights=np.gradient(time) if len(time) > 1 else None),
         "by_chance": max(np.quantile(sample, 1 - SIGNIFICANCE, method="higher") for sample in by_chance),
         "p_value": p_value,
-        "differ": p_value <= SIGNIFICANCE,
+        # So few trajectories can be dealt out in so few ways that no difference would ever be significant.
+        "differ": p_value <= SIGNIFICANCE if _can_differ(first.size, second.size) else None,
     }
+
+
+def _can_differ(first: int, second: int) -> bool:
+    return comb(first + second, min(first, second, 10)) >= 2 / SIGNIFICANCE
 
 
 def _lifetimes(first: Isomer, second: Isomer) -> Iterator[Record]:

@@ -2,16 +2,22 @@
 
 from collections.abc import Iterator
 
-from aiida_msml.engine.analysis.lifetimes import LEAST_SAMPLE
+from aiida_msml.engine.analysis.lifetimes import LEAST_SAMPLE, TOLERATED_MISS
 from aiida_msml.engine.analysis.spectrum import LEAST_GEOMETRIES
 from aiida_msml.engine.records.kinetics import Record
+from aiida_msml.engine.settings.kinetics import NO_RULE
 
 NAMED_PRODUCTS = 4
 NOTABLE_SHARE = 0.005
 NOTABLE_FALL = 0.03
 ALIKE_STARTS = SAME_TIME = 0.95
 SCHEMES = {"rules": "By your rules", "bonding": "By changes in bonding"}
-QUANTITIES = {"half_life": "half-life", "lifetime": "lifetime", "delayed_lifetime": "lifetime after the delay"}
+QUANTITIES = {
+    "half_life": "half-life",
+    "mean_decay_time": "mean decay time",
+    "lifetime": "fitted lifetime",
+    "delayed_lifetime": "lifetime after the delay",
+}
 
 
 def _digits(value: float) -> str:
@@ -42,6 +48,7 @@ def findings(kinetics: Record, isomer: Record) -> dict[str, list[str]]:
     return {
         "decay": [*_decay(kinetics, isomer), *_losses(isomer)],
         "products": [
+            *_measured(isomer["measured"]),
             *(sentence for scheme, found in schemes for sentence in _yields(scheme, found)),
             *_undecided(schemes[0][1], kinetics["settings"]["settling_time"], kinetics["time"][-1]),
         ],
@@ -59,8 +66,13 @@ def half_life_sentence(state: str, half_life: Record) -> str:
 def _decay(kinetics: Record, isomer: Record) -> Iterator[str]:
     plain, delayed = isomer["lifetime"], isomer["delayed_lifetime"]
     yield half_life_sentence(kinetics["states"][isomer["initial_state"]], isomer["half_life"])
+    if mean := isomer["mean_decay_time"]:
+        left = f", or more, since {_percent(rest)} are still excited" if (rest := mean["still_excited"]) > 1e-3 else ""
+        yield f"The mean time in excited states is {femtoseconds(mean)}{left}."
     if plain is None and isomer["initial_state"]:
         yield f"Fewer than {LEAST_SAMPLE} trajectories reach the ground state, which is too few for a lifetime."
+    elif plain and plain["quality"] == "too_short" and mean:
+        yield "The decay is complete, but so far from exponential that A(1 - exp(-t/τ)) gives no lifetime."
     elif plain and plain["quality"] == "too_short":
         yield (
             f"The {isomer['followed_until']:g} fs that were followed are too short to fit A(1 - exp(-t/τ)) to the "
@@ -84,9 +96,9 @@ def _decay(kinetics: Record, isomer: Record) -> Iterator[str]:
 
 def _quality(fit: Record) -> str:
     miss = f"it misses the population by up to {fit['largest_miss']:.2f}"
-    return (
-        f"The fit is good: {miss}." if fit["quality"] == "good" else f"The fit is poor, so τ is only a scale: {miss}."
-    )
+    if fit["quality"] != "good":
+        return f"The fit is poor, so τ is only a scale, which changes with the length of the run: {miss}."
+    return f"The fit is {'good' if fit['largest_miss'] <= TOLERATED_MISS else 'within the sampling error'}: {miss}."
 
 
 def _losses(isomer: Record) -> Iterator[str]:
@@ -99,13 +111,20 @@ def _losses(isomer: Record) -> Iterator[str]:
         worst = f"stays {least}" if least == most else f"lies between {least} and {most}"
         yield (
             f"{isomer['lost']} of {total} trajectories broke or were cut off. Each counts until then, and afterwards "
-            f"follows the others in its state. Whatever they would have done, the half-life {worst}."
+            f"follows any others in its state. Whatever they would have done, the half-life {worst}."
         )
     if isomer["uncertain"]:
         yield (
             f"The model was uncertain somewhere along {isomer['uncertain']} of {total} trajectories. Counting each "
             f"only up to there, the half-life is {certain}."
         )
+
+
+def _measured(chains: dict[str, bool]) -> Iterator[str]:
+    if chains:
+        yield f"Your rules measure {', '.join(chains)}."
+    if stray := [name for name, follows_bonds in chains.items() if not follows_bonds]:
+        yield f"The atoms {' and '.join(stray)} are not bonded in a row: check that you count atoms from 0."
 
 
 def _yields(scheme: str, found: Record) -> Iterator[str]:
@@ -116,7 +135,9 @@ def _yields(scheme: str, found: Record) -> Iterator[str]:
         yield f"{SCHEMES[scheme]}, the quantum yields at {found['yields_at']:g} fs are {listed}{more}."
     for product in formed[:NAMED_PRODUCTS]:
         own = product["yield"]
-        if own["highest"] - own["value"] > max(NOTABLE_FALL, own["upper"] - own["value"]):
+        if product["name"] != NO_RULE and own["highest"] - own["value"] > max(
+            NOTABLE_FALL, own["upper"] - own["value"]
+        ):
             yield (
                 f"The yield of {product['name']} was as high as {own['highest']:.3f} at {own['highest_at']:g} fs: the "
                 "hot molecule goes on reacting, so yields depend on the length of the run."
@@ -135,9 +156,9 @@ def _undecided(found: Record, settling_time: float, duration: float) -> Iterator
     excited, settling = _percent(found["excited"]), _percent(found["settling"])
     if not found["has_yields"]:
         yield (
-            f"There are no yields, because the products have not settled: at the end, {excited} of the trajectories "
-            f"are excited and {settling} have had less than {settling_time:g} fs in the ground state "
-            "(`settling_time`). Follow them for longer there: raise `duration`, and any `stop_after_ground_state`."
+            f"There are no yields, because the products have not settled. At the end, {excited} of the trajectories "
+            f"are still excited, and a further {settling} have decayed less than {settling_time:g} fs before "
+            "(`kinetics.settling_time`). A yield needs trajectories that go on for longer in the ground state."
         )
         return
     if found["excited"] + found["settling"] > NOTABLE_SHARE:
@@ -170,7 +191,7 @@ def _spectrum(spectrum: Record | None) -> str:
     if spectrum is None:
         return (
             f"There is no spectrum. It needs the excitation energies of {LEAST_GEOMETRIES} or more geometries that no "
-            "excitation window has filtered: if the starts are such, set `spectrum.unfiltered_starts`."
+            "excitation window has filtered: if the starts are such, set `kinetics.spectrum.unfiltered_starts`."
         )
     sample = f"{spectrum['samples']} unfiltered geometries, with lines {spectrum['width']:.2f} eV wide"
     if spectrum["kind"] == "cross_section":
@@ -190,8 +211,13 @@ def comparison_findings(states: list[str], pair: Record) -> list[str]:
         f"is {abs(largest['value']):.3f}, in {states[largest['state']]} at {largest['time']:g} fs; chance alone gives "
         f"up to {pair['by_chance']:.3f} in 19 of 20 such comparisons."
     ]
+    if pair["differ"] is None:
+        sentences = ["{} and {} trajectories are too few to test the populations.".format(*pair["trajectories"])]
+    if len(set(starts := [states[state] for state in pair["initial_states"]])) > 1:
+        sentences.append("A starts in {} and B in {}, so their half-lives are not compared.".format(*starts))
     for row in pair["lifetimes"]:
         poor = ", from poor fits" if "poor" in (row["first"].get("quality"), row["second"].get("quality")) else ""
+        poor += f" to their first {pair['time'][-1]:g} fs" if poor else ""
         sentences.append(
             f"The {QUANTITIES[row['name']]} is {_digits(row['first']['value'])} fs in A and "
             f"{_digits(row['second']['value'])} fs in B{poor}. B - A is {femtoseconds(row['difference'])}, "

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,12 @@ class Isomer(NamedTuple):
 
 
 def follow_isomers(
-    ensemble: Ensemble, states: Histories, settings: KineticsSettings, purpose: str = "bootstrap", until: float = np.inf
+    ensemble: Ensemble,
+    states: Histories,
+    settings: KineticsSettings,
+    purpose: str = "bootstrap",
+    until: float = np.inf,
+    like: Reactant | None = None,
 ) -> Iterator[Isomer]:
     """Each `purpose` has resamples of its own. Lifetimes and yields are those of a run that ends at `until` (fs)."""
     settings.check(ensemble.molecule, ensemble.n_states)
@@ -44,11 +50,22 @@ def follow_isomers(
     for number, included in enumerate(isomer_masks(ensemble)):
         rows, own = np.flatnonzero(included)[:MAX_STARTS], states.select(included)
         starts = ensemble.gather(ensemble.positions, rows, np.zeros_like(rows))
-        reactant, populations = Reactant(ensemble.molecule, starts), own.estimate(time[time <= until + 1e-6])
+        reactant, populations = Reactant(ensemble.molecule, starts, like), own.estimate(time[time <= until + 1e-6])
+        like = like or reactant
         random = np.random.default_rng(derive_seed(settings.seed, purpose, number))
         lifetimes = find_lifetimes(own, populations, ensemble.time_step, settings.resamples, random)
         products = find_products(ensemble, included, states, reactant, settings, until)
         yield Isomer(included, starts, reactant, own, populations, lifetimes, products)
+
+
+def _measured(reactant: Reactant, settings: KineticsSettings) -> dict[str, bool]:
+    """The atoms that the rules name, and whether they can be meant: atoms counted from 1 seldom follow the bonds."""
+    rules = (*settings.products.values(), *settings.hop_classes.values())
+    chains = (limits.chains[0] for rule in rules for limits in rule)
+    return {
+        reactant.molecule.chain_name(chain): len(chain) == 2 or all(reactant.bonds[pair] for pair in pairwise(chain))
+        for chain in chains
+    }
 
 
 def analyse_kinetics(ensemble: Ensemble, settings: KineticsSettings) -> Record:
@@ -68,6 +85,7 @@ def analyse_kinetics(ensemble: Ensemble, settings: KineticsSettings) -> Record:
             "uncertain": uncertain[included].sum(),
             **{name: getattr(isomer.populations, name) for name in ("observed", "populations", "lower", "upper")},
             **isomer.lifetimes.record,
+            "measured": _measured(isomer.reactant, settings),
             "products": isomer.products,
             "hops": hops,
             "traces": find_traces(ensemble, included, states, mapped[:2] or settings.hop_map),

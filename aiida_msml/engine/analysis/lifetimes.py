@@ -17,6 +17,7 @@ LONGEST = 20  # the longest lifetime that is tried, in lengths of the run
 # A fit is poor if it misses by more than this, and by more than sampling explains: Lilliefors's 95 % point for an
 # exponential, over the root of the number of trajectories.
 TOLERATED_MISS, SAMPLING_MISS = 0.05, 1.1
+DECAYED_SHARE = 0.95  # in the ground state at the end, for a mean decay time
 LEAST_LATENCY = 0.03  # of the lifetime
 
 
@@ -60,9 +61,10 @@ def find_lifetimes(
     time = even_times(time_step, min(followed_until(overview), WINDOW_HALF_LIVES * slowest))
     found, every = histories.estimate(time), max(1, -(-(len(time) - 1) // (FIT_TIMES - 1)))
     halves: list[Floats] = [np.empty(0)]
-    grounds = []
+    grounds, means = [], [np.empty(0)]
     for shares in histories.bootstrap(time, resamples * (histories.size >= LEAST_SAMPLE), random):
         halves.append(half_lives(time, shares[state]))
+        means.append(_time_excited(time, shares[0]))
         grounds.append(shares[0, ::every].copy())
 
     samples = {"half_life": (float(half_lives(time, found.populations[state])), np.concatenate(halves))}
@@ -78,9 +80,13 @@ def find_lifetimes(
         "initial_state": state,
         "half_life": {**percentile_interval(*samples["half_life"]), "least": bounds[0], "most": bounds[1]},
         "followed_until": time[-1],
+        "mean_decay_time": None,
         "lifetime": None,
         "delayed_lifetime": None,
     }
+    if state and (decayed := found.populations[0, -1]) >= DECAYED_SHARE:
+        mean = samples["mean_decay_time"] = float(_time_excited(time, found.populations[0])), np.concatenate(means)
+        record["mean_decay_time"] = {**percentile_interval(*mean), "still_excited": 1 - decayed}
     decays = histories.events[(histories.events["source"] > 0) & (histories.events["target"] == 0)]
     if state and len(np.unique(decays["row"][decays["time"] <= time[-1]])) >= LEAST_SAMPLE:
         ground, resampled = found.populations[0, ::every], np.hstack(grounds)
@@ -89,6 +95,11 @@ def find_lifetimes(
             if not delayed or _has_latency(fit, time_step):
                 record[name], samples[name] = fit, sample
     return Lifetimes(record, {name: sample for name, sample in samples.items() if np.isfinite(sample[0])})
+
+
+def _time_excited(time: Floats, ground: Floats) -> Floats:
+    """The area above the ground state's population (times, ...). A state holds from its time until the next."""
+    return np.asarray(np.diff(time) @ (1 - ground[:-1]))
 
 
 def _fit(

@@ -12,7 +12,7 @@ from scipy.spatial.distance import squareform
 from aiida_msml.engine.arrays import Bools, Floats
 from aiida_msml.engine.geometry import atom_pairs, measure, pair_distances
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
-from aiida_msml.engine.topology import atom_kinds, short_digest
+from aiida_msml.engine.topology import atom_kinds, short_digest, smallest_ring
 
 REACTANT = "reactant"
 # A double bond is shorter than this many covalent bond lengths: 1.41 Angstrom for C=C, 1.37 for C=N.
@@ -21,6 +21,7 @@ DOUBLE_FRACTION = 0.93
 TRIGONAL = {5: (3,), 6: (3,), 7: (2, 3), 8: (2,), 14: (3,), 15: (2,)}
 LEAST_BEND = np.radians(20)  # or an end with one substituent is linear, as in an azide
 NAMED_BONDS = 4
+LEAST_TRANS_RING = 7  # atoms. In a smaller ring a double bond has no trans isomer, and may be an aromatic one
 
 
 class DoubleBond(NamedTuple):
@@ -58,16 +59,22 @@ class Species:
 class Reactant:
     """The bonds of the starting geometries, and their double bonds that have a cis and a trans isomer.
 
-    A species differs from it by some `switches`: the pairs of atoms, and after them the double bonds.
+    A species differs from it by some `switches`: the pairs of atoms, and after them the double bonds. Those are
+    taken from the reactant that it is `like`, if that has the same bonds: two samples can differ about a borderline
+    one, and their species would then have different keys.
     """
 
-    def __init__(self, molecule: Molecule, geometries: Floats) -> None:
+    def __init__(self, molecule: Molecule, geometries: Floats, like: "Reactant | None" = None) -> None:
         self.molecule = molecule
         stretches = np.median([pair_distances(one) for one in geometries], axis=0) / molecule.bond_lengths
         self.bonded = stretches < BONDED_FRACTION
         self.bonds = squareform(self.bonded)
         self.kinds = atom_kinds(molecule, self.bonds)
-        self.double_bonds = [bond for bond in self._double_bonds(stretches, geometries) if bond.has_isomers(self.kinds)]
+        self.double_bonds: list[DoubleBond] = (
+            like.double_bonds
+            if like and like.molecule == molecule and np.array_equal(like.bonded, self.bonded)
+            else [bond for bond in self._double_bonds(stretches, geometries) if bond.has_isomers(self.kinds)]
+        )
         self.is_cis = [bool(np.median(bond.cosines(geometries.transpose(1, 2, 0))) > 0) for bond in self.double_bonds]
 
     def _double_bonds(self, stretches: Floats, geometries: Floats) -> list[DoubleBond]:
@@ -77,7 +84,7 @@ class Reactant:
             if taken.isdisjoint((a, b)) and min(self.molecule.numbers[a], self.molecule.numbers[b]) > 1:
                 taken.update((a, b))
                 sides = self._substituents(a, b, geometries), self._substituents(b, a, geometries)
-                if all(sides):
+                if all(sides) and not 0 < len(smallest_ring(self.bonds, a, b)) < LEAST_TRANS_RING:
                     found.append(DoubleBond((a, b), sides))
         return sorted(found)
 

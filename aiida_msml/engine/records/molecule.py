@@ -1,6 +1,6 @@
 """What a molecule is, apart from its geometry."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -68,8 +68,10 @@ class Molecule:
 
     def pair_name(self, pair: int) -> str:
         """Such as `C0-N1`, for an index into `pair_distances`."""
-        first, second = (int(atoms[pair]) for atoms in atom_pairs(self.n_atoms))
-        return f"{self.symbols[first]}{first}-{self.symbols[second]}{second}"
+        return self.chain_name(int(atoms[pair]) for atoms in atom_pairs(self.n_atoms))
+
+    def chain_name(self, atoms: Iterable[int]) -> str:
+        return "-".join(f"{chemical_symbols[self.numbers[atom]]}{atom}" for atom in atoms)
 
     def overlapping(self, positions: Floats) -> Bools:
         """Which of the geometries (..., atoms, 3) have overlapping atoms."""
@@ -80,7 +82,7 @@ class Molecule:
         if self.n_electrons < max(unpaired, 1) or (self.n_electrons - unpaired) % 2:
             raise InputError(
                 f"{self.formula} with charge {self.charge} has {self.n_electrons} electrons, which cannot "
-                f"have multiplicity {self.multiplicity}: change the charge or the multiplicity."
+                f"have multiplicity {self.multiplicity}: change the charge (`--charge`) or the multiplicity."
             )
 
     def check_overlap(self, positions: Floats, where: str) -> None:

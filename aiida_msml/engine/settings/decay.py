@@ -46,7 +46,7 @@ class DecayModesSettings(Settings):
     seed: Seed = 0
     """Seeds the choice of frames, the splits and the null baseline."""
     min_trajectories: int = Field(20, ge=4)
-    """Analyse a pair of states if at least this many trajectories hop between them."""
+    """Analyse a pair of states if at least this many trajectories hop between them. It cannot be under 4."""
     targets: tuple[Target, ...] = Field(get_args(Target), min_length=1)
     """What the coordinates should predict. `dipole` is the oscillator strength over the gap. Those that the ensemble
     lacks are left out."""

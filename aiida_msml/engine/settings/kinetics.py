@@ -66,8 +66,7 @@ class Coordinate(Settings):
 
     def title(self, molecule: Molecule) -> str:
         """Such as `C0-N1 (Angstrom)`."""
-        symbols, count = molecule.symbols, len(self.chains)
-        atoms = "-".join(f"{symbols[atom]}{atom}" for atom in self.chains[0])
+        atoms, count = molecule.chain_name(self.chains[0]), len(self.chains)
         details = [f"{self.combine} of {count}"] * (count > 1) + [self.dihedral] * (self.size == 4)
         return f"{', '.join([atoms, *details])} ({COORDINATE_KINDS[self.size][1]})"
 

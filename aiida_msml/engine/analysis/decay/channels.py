@@ -38,7 +38,7 @@ def find_channels(ensemble: Ensemble, settings: DecayModesSettings) -> Findings:
         channel = Channel(isomer=isomer, source=source, target=target, name=name, trajectories=count)
         if count < settings.min_trajectories:
             channel.problem = (
-                f"Too little data: {count} of the trajectories hop, and a ranking needs {settings.min_trajectories}."
+                f"Too little data: a ranking needs {settings.min_trajectories} trajectories that hop, not {count}."
             )
         findings.channels.append(channel)
     if not findings.channels:

@@ -1,7 +1,7 @@
 """The coordinates among which decay modes are sought, with equivalent ones folded together."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 from math import lcm
 
 import numpy as np
@@ -12,7 +12,7 @@ from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.geometry import atom_pairs, measure, pair_distances
 from aiida_msml.engine.records.decay import Kind, Motion, Statistic
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
-from aiida_msml.engine.topology import Chain, atom_kinds, bonded_chains
+from aiida_msml.engine.topology import Chain, atom_kinds, bonded_chains, smallest_ring
 
 ACCEPTORS = (7, 8, 9, 16, 17)
 HYDROGEN_BOND = 2.5  # Angstrom from the hydrogen to the acceptor
@@ -89,17 +89,9 @@ class Motions:
 
     def _rings(self, bonds: Iterable[Chain]) -> list[Chain]:
         """The smallest through each bond."""
-        rings: dict[frozenset[int], Chain] = {}
-        for first, last in bonds:
-            opened = self._bonded.copy()
-            opened[first, last] = opened[last, first] = False
-            steps, before = shortest_path(opened, unweighted=True, indices=first, return_predecessors=True)
-            if steps[last] + 1 in RING_SIZES:
-                ring = [last]
-                while ring[-1] != first:
-                    ring.append(int(before[ring[-1]]))
-                rings.setdefault(frozenset(ring), tuple(ring[::-1]))
-        return list(rings.values())
+        rings = (smallest_ring(self._bonded, first, last) for first, last in bonds)
+        distinct = {frozenset(ring): ring for ring in reversed([*rings]) if len(ring) in RING_SIZES}
+        return sorted(distinct.values())
 
     def _joining(self, first: int, last: int) -> Iterator[Chain]:
         """The angles and torsions between two distant atoms, about the middle of the ways between them."""
@@ -137,7 +129,9 @@ class Motions:
                 count, ways = len(_axes(members)), [*members, *(chain[::-1] for chain in members)]
                 order = lcm(*(sum(way[ends] == members[0][ends] for way in ways) for ends in (slice(3), slice(1, 4))))
             named = members[0][:1] if kind == "pyramidalisation" else members[0]
-            name = "-".join(f"{self.molecule.symbols[atom]}{atom}" for atom in named) + " " + NOUNS.get(kind, kind)
+            name = f"{self.molecule.chain_name(named)} {NOUNS.get(kind, kind)}"
+            if kind in ("angle", "torsion") and not all(self._bonded[pair] for pair in pairwise(named)):
+                name = name.replace(" ", " long-range ")
             for statistic in STATISTICS if count > 1 else [None]:
                 motions.append(
                     Motion(

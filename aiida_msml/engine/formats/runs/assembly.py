@@ -21,6 +21,7 @@ from aiida_msml.engine.settings.dynamics import MAX_ENSEMBLE_BYTES, MAX_TRAJECTO
 from aiida_msml.engine.settings.trajectory_import import TrajectoryImportSettings
 
 SMALL_GAP = 0.2  # eV, where single-reference methods fail
+SAME_STEP = 1e-4  # PyRAI2MD's usual 20.67 atomic units stand for 0.5 fs
 BLOCK_FRAMES = 2**14
 OPTIONAL = ("bath_energies", "oscillator_strengths")
 
@@ -54,7 +55,7 @@ class Survey:
         self._agree(run, "charge", molecule.charge)
         self._agree(run, "multiplicity", molecule.multiplicity)
         if run.time_step:
-            self._agree(run, "time step in fs", run.time_step, lambda a, b: isclose(a, b, rel_tol=1e-5))
+            self._agree(run, "time step in fs", run.time_step, lambda a, b: isclose(a, b, rel_tol=SAME_STEP))
         if run.n_states:
             self._agree(run, "number of states", run.n_states)
         if run.state_names:
