@@ -51,7 +51,8 @@ class TrialWorkChain(StudyPart):
         if "orbitals" in outputs:
             self.out("orbitals", outputs.orbitals)
         each = min(max(round(TIMED_SECONDS / max(outputs.summary["seconds"], 1)), 1), MAX_LABELS_PER_CORE)
-        nearby = nearby_frames(self.inputs.settings, outputs.dataset, each * cores_in(self.options_for("labelling")))
+        count = orm.Int(each * cores_in(self.options_for("labelling")))
+        nearby = nearby_frames(self.inputs.settings, outputs.dataset, count)
         self.report(f"Timing {nearby.size} labels near them.")
         launch_label_job(self, "trial_timing", geometries=nearby, guides=outputs.dataset)
         return None
@@ -59,5 +60,5 @@ class TrialWorkChain(StudyPart):
     @after_children
     def results(self) -> None:
         starts, timed = (self.ctx[name][0].outputs for name in ("trial_starts", "trial_timing"))
-        jobs = self.jobs_for("labelling")
+        jobs = orm.Int(self.jobs_for("labelling"))
         self.out("estimate", estimate_cost(self.inputs.settings, jobs, starts.dataset, timed.summary, timed.failed))

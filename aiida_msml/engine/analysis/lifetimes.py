@@ -61,7 +61,8 @@ def find_lifetimes(
     time = even_times(time_step, min(followed_until(overview), WINDOW_HALF_LIVES * slowest))
     found, every = histories.estimate(time), max(1, -(-(len(time) - 1) // (FIT_TIMES - 1)))
     halves: list[Floats] = [np.empty(0)]
-    grounds, means = [], [np.empty(0)]
+    means: list[Floats] = [np.empty(0)]
+    grounds = []
     for shares in histories.bootstrap(time, resamples * (histories.size >= LEAST_SAMPLE), random):
         halves.append(half_lives(time, shares[state]))
         means.append(_time_excited(time, shares[0]))

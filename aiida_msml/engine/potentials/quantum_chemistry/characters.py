@@ -27,7 +27,8 @@ def describe_orbitals(path: Path) -> list[dict[str, Any]]:
     squares = (sqrtm(overlap).real @ orbitals) ** 2  # Loewdin's populations
     on_atoms = np.array([squares[span].sum(axis=0) for span in spans])
     # What is not on single atoms is the overlap population, which a node between the atoms makes negative.
-    between = 1 - sum(np.einsum("io,ij,jo->o", orbitals[span], overlap[span, span], orbitals[span]) for span in spans)
+    alone = [np.einsum("io,ij,jo->o", orbitals[span], overlap[span, span], orbitals[span]) for span in spans]
+    between = 1 - np.sum(alone, axis=0)
     minimal = minimal_basis(mole)
     valence, pi = (_share(mole, minimal, named, orbitals) for named in (np.eye(minimal.nao), pi_functions(minimal)))
     rows = []
