@@ -23,13 +23,13 @@ def fit_with_dadapy(
         features.values.T,
         space.target.T,
         periods_A=features.periods if features.periods.any() else None,
-        num_epochs=settings.epochs if len(features) > 1 else 0,  # one weight has nothing to learn
+        num_epochs=settings.epochs if len(features) > 1 else 1,  # one weight has nothing to learn
         k_init=space.k,
         k_final=space.k,
         params_init=start,
         optimizer_name="adam",
         learning_rate=settings.rate,
-        learning_rate_decay="cos" if len(features) > 1 else None,
+        learning_rate_decay="cos",
     )
     weights = problem.train()[0][-1]
     dii = float(problem.return_final_dii(compute_error=False, ratio_rows_columns=None)[0])
