@@ -47,8 +47,9 @@ def hop_map(name: str, states: Sequence[str], hops: Record) -> Chart:
     points.set(xlabel=_label(titles[0]), ylabel=_label(titles[1]))
     density.set(xlabel=_label(titles[0]), visible=len(x) >= LEAST_MAPPED)
     mesh.colorbar.ax.set_visible(len(x) >= LEAST_MAPPED)
-    histogram.hist(known := gaps[np.isfinite(gaps)], bins, (known.min(initial=0), known.max(initial=0.01)))
-    histogram.set(xlabel="Gap (eV)", ylabel="Hops", visible=bool(np.isfinite(gaps).any()))
+    known = gaps[np.isfinite(gaps)]
+    histogram.hist(known, bins, range=(known.min(initial=0), known.max(initial=0.01)))
+    histogram.set(xlabel="Gap (eV)", ylabel="Hops", visible=bool(len(known)))
     columns = {
         "geometry": [names[index] for index in classes] + ["start"] * len(start_x),
         **{title: np.concatenate([at_hops, starts]) for title, (starts, at_hops) in zip(titles, axes, strict=True)},
