@@ -6,6 +6,8 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats, Ints
 
+STRAIGHT = np.radians(12)  # a dihedral means nothing if three of its atoms are this near to a line
+
 
 @cache
 def atom_pairs(n_atoms: int) -> tuple[Ints, Ints]:
@@ -42,6 +44,11 @@ def measure(chains: Floats) -> Floats:
     return np.asarray(
         np.arctan2(np.linalg.norm(others[0], axis=-1) * (first * beyond).sum(-1), (normal * beyond).sum(-1))
     )
+
+
+def has_dihedral(positions: Floats, chain: tuple[int, ...]) -> bool:
+    """Whether it is defined in all the geometries (..., atoms, 3)."""
+    return bool((np.sin(measure(positions[..., [chain[:3], chain[1:]], :])) > np.sin(STRAIGHT)).all())
 
 
 def align(moving: Floats, fixed: Floats, reflect: bool = False) -> tuple[Floats, Floats]:

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase.db.core import bytes_to_object
-from ase.io.jsonio import decode
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
@@ -52,6 +50,9 @@ def read_database(path: Path, options: DatasetOptions) -> Reading:
 
 
 def _arrays(stored: bytes | str | None) -> dict[str, Any]:
+    from ase.db.core import bytes_to_object  # slow to import, and every command imports this module
+    from ase.io.jsonio import decode
+
     data = bytes_to_object(stored) if isinstance(stored, bytes) else decode(stored or "{}")
     for name in [name for name in data if f"_shape_{name}" in data]:
         flat = np.frombuffer(base64.b64decode(data[name]), data[f"_dtype_{name}"])

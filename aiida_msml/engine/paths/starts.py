@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.geometry import has_dihedral
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.molecule import Molecule
-from aiida_msml.engine.sampling.internal_coordinates import has_dihedral
 from aiida_msml.engine.settings.paths import MAX_PATH_ATOMS, MAX_POINTS, PathSettings
 
 

@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.arrays import Floats, Ints
-from aiida_msml.engine.geometry import align, atom_pairs, measure, pair_distances, wrapped
+from aiida_msml.engine.geometry import align, atom_pairs, has_dihedral, measure, pair_distances, wrapped
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.topology import Chain, bonded_chains, connected_bonds
 
@@ -21,15 +21,9 @@ from aiida_msml.engine.topology import Chain, bonded_chains, connected_bonds
 BOND, ANGLE, TORSION, PYRAMID, CONTACT, SCANNED, TETHER = 5.0, 1.0, 0.5, 1.5, 4.0, 20.0, 1e-3
 CHANGING = 0.2  # the share of its weight that an angle or dihedral keeps if a bond of it forms or breaks
 CONTACT_MARGIN = 0.8  # Angstrom beyond a bond's length, inside which other pairs repel
-STRAIGHT = np.radians(12)  # a dihedral means nothing if three of its atoms are this near to a line
 STEP = 0.2  # Angstrom or radian
 PRECISION, MAX_CORRECTIONS = 1e-6, 20  # of scanned coordinates
 DIFFERENCE = 1e-6  # Angstrom
-
-
-def has_dihedral(positions: Floats, chain: Chain) -> bool:
-    """Whether it is defined in all the geometries (..., atoms, 3)."""
-    return bool((np.sin(measure(positions[..., [chain[:3], chain[1:]], :])) > np.sin(STRAIGHT)).all())
 
 
 def _weighted_chains(molecule: Molecule, geometries: Floats) -> dict[Chain, float]:
