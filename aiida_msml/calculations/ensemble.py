@@ -8,7 +8,7 @@ from aiida.engine import CalcJobProcessSpec
 
 from aiida_msml.calculations.base import EngineCalculation
 from aiida_msml.calculations.inputs import Inputs, as_dicts, in_order
-from aiida_msml.calculations.reference import check_reference
+from aiida_msml.calculations.reference import check_reference, define_reference_inputs
 from aiida_msml.data_types import (
     DatasetData,
     EnsembleData,
@@ -204,13 +204,7 @@ class DirectDynamicsCalculation(TrajectoryCalculation):
     @classmethod
     def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
         super().define(spec)
-        spec.input("model", valid_type=ModelData, required=False, help="For the reference method `model`.")
-        spec.input(
-            "guides",
-            valid_type=DatasetData,
-            required=False,
-            help="Labelled frames, such as the minimum. A trajectory starts from the orbitals of the nearest one.",
-        )
+        define_reference_inputs(spec)
 
     @classmethod
     def check(cls, settings: DirectEnsembleSettings, inputs: Inputs) -> None:

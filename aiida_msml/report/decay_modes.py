@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from aiida_msml.engine.analysis.decay import sentences
-from aiida_msml.engine.records.decay import Channel, Findings, Hotspots, Motion, TargetFindings
+from aiida_msml.engine.records.decay import LEADERS, Channel, Findings, Hotspots, Motion, TargetFindings
 from aiida_msml.engine.settings.decay import Target
 from aiida_msml.report.charts import COLOURS, Chart, panels
 from aiida_msml.report.molecule import clearest_view, draw_molecule
@@ -56,9 +56,9 @@ def _strokes(motion: Motion) -> list[list[int]]:
 
 
 def _drawing(name: str, symbols: list[str], channel: Channel, found: TargetFindings) -> Chart:
-    leaders, view = found.significant[: sentences.SHOWN], clearest_view(np.array(channel.geometry))
+    leaders, view = found.significant[:LEADERS], clearest_view(np.array(channel.geometry))
     width, depth = np.ptp(view[:, :2], axis=0) + 1.2
-    figure, axes = panels(sentences.SHOWN, height=0.5 + min(3.0 * depth / width, 2.6))
+    figure, axes = panels(LEADERS, height=0.5 + min(3.0 * depth / width, 2.6))
     for panel in axes:
         panel.set_axis_off()
     for place, (panel, mode, colour) in enumerate(zip(axes, leaders, COLOURS, strict=False), 1):
@@ -76,8 +76,8 @@ def _drawing(name: str, symbols: list[str], channel: Channel, found: TargetFindi
 
 
 def _scatter(name: str, target: Target, found: TargetFindings) -> Chart:
-    figure, axes = panels(sentences.SHOWN, height=2.7)
-    (values, *coordinates), leaders = found.scatter, found.significant[: sentences.SHOWN]
+    figure, axes = panels(LEADERS, height=2.7)
+    (values, *coordinates), leaders = found.scatter, found.significant[:LEADERS]
     columns = {TARGET_AXES[target]: values}
     for panel, mode, own, colour in zip(axes, leaders, coordinates, COLOURS, strict=False):
         columns[label := f"{mode.motion.name} ({mode.motion.unit})"] = own

@@ -14,8 +14,8 @@ from aiida_msml.engine.settings.base import merge
 from aiida_msml.workchains.base import StagedWorkChain, after_children
 from aiida_msml.workchains.builders import staged_builder
 from aiida_msml.workchains.decay_modes import DecayModesWorkChain
-from aiida_msml.workchains.kinetics import KineticsRestart
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
+from aiida_msml.workchains.restarts import KineticsRestart
 
 
 class AnalysisWorkChain(StagedWorkChain):

@@ -10,6 +10,7 @@ from plumpy import run_until_complete
 from aiida_msml.calculations import (
     BroadenCalculation,
     EnsembleCalculation,
+    KineticsCalculation,
     LabelCalculation,
     LearningCurveCalculation,
     MinimumCalculation,
@@ -167,3 +168,7 @@ class EnsembleRestart(Restart):
 
 class BroadenRestart(Restart):
     _process_class = BroadenCalculation
+
+
+class KineticsRestart(Restart):
+    _process_class = KineticsCalculation

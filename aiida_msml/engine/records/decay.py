@@ -15,6 +15,7 @@ from aiida_msml.engine.settings.decay import Target
 Kind = Literal["coulomb", "bond", "distance", "angle", "torsion", "pyramidalisation", "proton transfer", "puckering"]
 Step = Literal["channels", "coulomb_matrix", "hotspots", "decay_pairs", "decay_coordinates", "decay_ranking"]
 STEPS: tuple[Step, ...] = get_args(Step)
+LEADERS = 3  # the modes whose stability is counted, whose frames are kept, and which a report draws
 Statistic = Literal["mean", "largest", "smallest"]
 
 

@@ -12,10 +12,9 @@ from aiida_msml.engine.analysis.decay.selection import internal_coordinates
 from aiida_msml.engine.analysis.decay.significance import SWAPS, judge, swapped_frames
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.geometry import align
-from aiida_msml.engine.records.decay import Channel, Curve, Mode, Motion, Sample, TargetFindings
+from aiida_msml.engine.records.decay import LEADERS, Channel, Curve, Mode, Motion, Sample, TargetFindings
 from aiida_msml.engine.settings.decay import DecayModesSettings, Target
 
-TOP = 3
 RIVALS = 10  # the best single coordinates, which a greedy search drops if they resemble the winner
 SCATTER_FRAMES = 600
 
@@ -41,7 +40,7 @@ def rank(
     if pool:
         found.modes = _modes(pool, selected, halves, settings, mapping)
         shown = motion_values(
-            [mode.motion for mode in found.modes[:TOP]], sample.molecule, sample.positions[:SCATTER_FRAMES]
+            [mode.motion for mode in found.modes[:LEADERS]], sample.molecule, sample.positions[:SCATTER_FRAMES]
         )
         found.scatter = np.vstack([values[:SCATTER_FRAMES], shown]).round(5).tolist()
     return found
@@ -92,7 +91,7 @@ def _resampled_leaders(
 ) -> list[tuple[int, ...]]:
     """The first coordinates on random halves of the trajectories, which vary as much as bootstrap samples do."""
     trajectories = halves.sample.trajectories
-    quick = settings.imbalance.changed(features=TOP, beam=1, exhaustive=False, backend="msml")
+    quick = settings.imbalance.changed(features=LEADERS, beam=1, exhaustive=False, backend="msml")
 
     def leaders(index: int) -> tuple[int, ...]:
         drawn = np.random.default_rng([settings.seed, index]).permutation(np.unique(trajectories))

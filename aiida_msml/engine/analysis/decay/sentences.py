@@ -1,6 +1,6 @@
 """What the search for decay modes has found, and how far to trust it, in plain words."""
 
-from aiida_msml.engine.records.decay import Channel, Findings, Mode, TargetFindings
+from aiida_msml.engine.records.decay import LEADERS, Channel, Findings, Mode, TargetFindings
 from aiida_msml.engine.settings.decay import Target
 
 TARGET_NAMES: dict[Target, str] = {
@@ -11,7 +11,6 @@ TARGET_NAMES: dict[Target, str] = {
 GRADES = ((0.4, "highly informative"), (0.7, "moderately informative"), (0.9, "weak"), (float("inf"), "very weak"))
 STABLE = 0.8  # of the resamples
 NOTABLE = 0.05  # a difference in DII
-SHOWN = 3
 
 
 def grade(dii: float) -> str:
@@ -57,7 +56,7 @@ def about_target(target: Target, found: TargetFindings) -> list[str]:
     if not significant:
         return [f"No coordinate predicts the {name} significantly (the best has {scores})."]
     lines = [f"The {name} follows the {first.motion.name} most closely ({scores}: {grade(first.dii)}).", _moves(first)]
-    if others := significant[1:SHOWN]:
+    if others := significant[1:LEADERS]:
         listed = " and the ".join(mode.motion.name for mode in others)
         lines.append(f"With the {listed}, the DII falls to {others[-1].dii:.2f}.")
     stability = "" if first.first_share >= STABLE else " only, so the order is not settled"
