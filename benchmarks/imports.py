@@ -6,8 +6,8 @@ import numpy as np
 
 from aiida_msml.engine.checking.dataset import check_reading
 from aiida_msml.engine.formats.extxyz import write_extxyz
-from aiida_msml.engine.formats.files import read_checked
 from aiida_msml.engine.formats.reading import Reading
+from aiida_msml.engine.importing.datasets import read_checked
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.sampling.wigner import sample_geometries

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from aiida_msml.engine.formats.files import convert_model
+from aiida_msml.engine.importing.models import convert_model
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.records.starts import InitialConditions
 from aiida_msml.engine.sampling.normal_modes import normal_modes

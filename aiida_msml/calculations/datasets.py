@@ -11,8 +11,9 @@ from aiida.engine import calcfunction
 from aiida_msml.calculations.inputs import in_order, numbered
 from aiida_msml.data_types import DatasetData, InitialConditionsData, ModelData, NormalModesData
 from aiida_msml.engine.analysis.accuracy import errors, match
-from aiida_msml.engine.formats.files import convert_model, read_checked
-from aiida_msml.engine.formats.start_files import read_conditions, read_modes
+from aiida_msml.engine.importing.datasets import read_checked
+from aiida_msml.engine.importing.models import convert_model
+from aiida_msml.engine.importing.starts import read_conditions, read_modes
 
 
 def source_node(path: Path, files: Sequence[Path] = ()) -> orm.SinglefileData | orm.FolderData:

@@ -61,7 +61,7 @@ def import_model_command(path: Path, states: int | None, label: str | None) -> R
 
     from aiida_msml.calculations.datasets import import_model
     from aiida_msml.cli.describe import describe_data
-    from aiida_msml.engine.formats.files import convert_model
+    from aiida_msml.engine.importing.models import convert_model
 
     with tempfile.TemporaryDirectory() as scratch:  # a bad file is refused before anything is stored
         convert_model(path, Path(scratch) / "model.safetensors", states)

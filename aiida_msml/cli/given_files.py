@@ -12,8 +12,8 @@ from aiida_msml.data_types import DatasetData, InitialConditionsData, NormalMode
 from aiida_msml.data_types.starts import ArrayRecordData
 from aiida_msml.data_types.structure import stated_electrons
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.files import read_checked
-from aiida_msml.engine.formats.start_files import read_conditions, read_modes
+from aiida_msml.engine.importing.datasets import read_checked
+from aiida_msml.engine.importing.starts import read_conditions, read_modes
 from aiida_msml.workchains.lookup import describe_kind, find_data, find_node
 
 MOST_SHOWN = {"suspect_frames": 100, "masked_frames": 10}

@@ -67,7 +67,7 @@ def lineage(node: str, frame: int | None, geometry: Path | None) -> Result:
     or a model for its training set.
     """
     from aiida_msml import queries
-    from aiida_msml.engine.formats.files import read_geometry
+    from aiida_msml.engine.importing.datasets import read_geometry
     from aiida_msml.workchains.lookup import find_node
 
     if frame is None and geometry is None:

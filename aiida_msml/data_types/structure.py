@@ -10,7 +10,7 @@ from ase.data import atomic_numbers
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.files import read_geometry
+from aiida_msml.engine.importing.datasets import read_geometry
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.model import System
 from aiida_msml.engine.records.molecule import Molecule

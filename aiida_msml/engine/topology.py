@@ -11,9 +11,7 @@ from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.arrays import Bools, Floats
 from aiida_msml.engine.geometry import pair_distances
-from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
-
-Chain = tuple[int, ...]  # atoms in a row, such as the two, three or four of a distance, an angle or a dihedral
+from aiida_msml.engine.records.molecule import BONDED_FRACTION, Chain, Molecule
 
 
 def connected_bonds(molecule: Molecule, positions: Floats) -> Bools:

@@ -14,7 +14,7 @@ from ase.optimize import BFGS
 
 from aiida_msml.calculator import ModelCalculator
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.files import convert_model
+from aiida_msml.engine.importing.models import convert_model
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import load_potential
 from aiida_msml.engine.records.frames import EXTRAS

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from aiida_msml.engine.analysis.populations import populations
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.extxyz import read_extxyz
-from aiida_msml.engine.formats.files import read_frames
 from aiida_msml.engine.formats.runs.run import time_grid
 from aiida_msml.engine.formats.trajectories import write_hops, write_trajectories
+from aiida_msml.engine.importing.datasets import read_frames
 from aiida_msml.engine.records.ensemble import Outcome, write_ensemble
 from tests.engine import foreign_runs as runs
 from tests.engine.foreign_runs import Truth, imported, write_extxyz, write_newtonx, write_pyrai2md, write_sharc

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from ase import units
 
-from aiida_msml.engine.formats.files import read_frames
 from aiida_msml.engine.formats.runs import sharc_output, text
+from aiida_msml.engine.importing.datasets import read_frames
 from aiida_msml.engine.records.ensemble import Outcome
 from tests.engine.foreign_runs import imported
 

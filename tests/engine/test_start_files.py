@@ -10,7 +10,7 @@ from ase import Atoms, units
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats import pyrai2md_conditions as reader
-from aiida_msml.engine.formats.start_files import read_conditions, read_modes
+from aiida_msml.engine.importing.starts import read_conditions, read_modes
 from aiida_msml.engine.sampling.wigner import sample_wigner
 from aiida_msml.engine.settings.dynamics import WignerSettings
 from tests.engine.molecules import WATER, water_modes

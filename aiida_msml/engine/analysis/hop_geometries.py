@@ -13,7 +13,8 @@ from aiida_msml.engine.arrays import Bools, Floats
 from aiida_msml.engine.geometry import measure
 from aiida_msml.engine.records.ensemble import Ensemble, Outcome
 from aiida_msml.engine.records.kinetics import Record
-from aiida_msml.engine.settings.kinetics import MAX_CHAINS, Chain, Coordinate, KineticsSettings
+from aiida_msml.engine.records.molecule import Chain
+from aiida_msml.engine.settings.kinetics import MAX_CHAINS, Coordinate, KineticsSettings
 from aiida_msml.engine.topology import bonded_chains
 
 MAX_MAPS = 4

@@ -17,12 +17,11 @@ from aiida_msml.engine.paths.surfaces import StateSurface
 from aiida_msml.engine.potentials.base import Potential, Runtime
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.frames import Frames, make_origins
-from aiida_msml.engine.records.molecule import Molecule
+from aiida_msml.engine.records.molecule import Chain, Molecule
 from aiida_msml.engine.sampling.internal_coordinates import interpolate, set_coordinates
 from aiida_msml.engine.sampling.minimum import OptimisationError, find_minimum, optimise
 from aiida_msml.engine.settings.jobs import MinimumSettings
 from aiida_msml.engine.settings.paths import PathSettings
-from aiida_msml.engine.topology import Chain
 
 COORDINATE_TOLERANCE = 1e-3  # Angstrom or radian
 DISTANCE_TITLE = "Distance along the path (Angstrom sqrt(amu))"

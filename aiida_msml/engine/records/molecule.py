@@ -19,6 +19,8 @@ OVERLAP_FRACTION = 0.5
 # Atoms are bonded when they are closer than this many covalent bond lengths.
 BONDED_FRACTION = 1.35
 
+Chain = tuple[int, ...]  # atoms in a row, such as the two, three or four of a distance, an angle or a dihedral
+
 
 @dataclass(frozen=True)
 class Molecule:

@@ -14,8 +14,8 @@ from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.geometry import align, atom_pairs, has_dihedral, measure, pair_distances, wrapped
-from aiida_msml.engine.records.molecule import Molecule
-from aiida_msml.engine.topology import Chain, bonded_chains, connected_bonds
+from aiida_msml.engine.records.molecule import Chain, Molecule
+from aiida_msml.engine.topology import bonded_chains, connected_bonds
 
 # Weights, per Angstrom or radian. An atom with three bonds inverts only if its pyramid outweighs its angles.
 BOND, ANGLE, TORSION, PYRAMID, CONTACT, SCANNED, TETHER = 5.0, 1.0, 0.5, 1.5, 4.0, 20.0, 1e-3

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.records.molecule import Molecule
+from aiida_msml.engine.records.molecule import Chain, Molecule
 from aiida_msml.engine.settings.base import Settings
 from aiida_msml.engine.settings.dynamics import Seed
 from aiida_msml.engine.settings.paths import COORDINATE_KINDS
@@ -15,8 +15,6 @@ MAX_RULES = 30
 MAX_CHAINS = 64
 NO_RULE = "other"
 LONGEST_DISTANCE = 50.0  # Angstrom; a limit beyond it was meant as an angle
-
-Chain = tuple[int, ...]
 
 
 class Coordinate(Settings):

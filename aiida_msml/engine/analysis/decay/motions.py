@@ -11,8 +11,8 @@ from scipy.spatial.distance import squareform
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.geometry import atom_pairs, measure, pair_distances
 from aiida_msml.engine.records.decay import Kind, Motion, Statistic
-from aiida_msml.engine.records.molecule import BONDED_FRACTION, Molecule
-from aiida_msml.engine.topology import Chain, atom_kinds, bonded_chains, smallest_ring
+from aiida_msml.engine.records.molecule import BONDED_FRACTION, Chain, Molecule
+from aiida_msml.engine.topology import atom_kinds, bonded_chains, smallest_ring
 
 ACCEPTORS = (7, 8, 9, 16, 17)
 HYDROGEN_BOND = 2.5  # Angstrom from the hydrogen to the acceptor

@@ -1,6 +1,5 @@
-"""Picks the reader for a user's file, by its content."""
+"""Datasets and structures from a user's file, whose content picks the reader."""
 
-import shutil
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +17,6 @@ from aiida_msml.engine.formats.reading import Reading, blaming
 from aiida_msml.engine.formats.runs.labels import holds_trajectories, read_labelled_frames
 from aiida_msml.engine.formats.structures import ase_format, read_with_ase
 from aiida_msml.engine.records.frames import Frames, read_dataset
-from aiida_msml.engine.records.model import read_model
 from aiida_msml.engine.settings.importing import DatasetOptions
 
 UNIT_OPTIONS = ("length_unit", "energy_unit", "force_unit")
@@ -82,20 +80,3 @@ def read_geometry(path: Path) -> Frames:
         held = "several geometries" if blocks else "no geometry"
         raise InputError(f"{path.name} holds {held}: give each structure its own file.")
     return blocks[0]
-
-
-def convert_model(source: Path, output: Path, states: int | None) -> None:
-    """Our own model file, or MLatom's MS-ANI file, which does not say how many states it has."""
-    if source.suffix.lower() == ".safetensors":
-        known = read_model(source).card.states
-        if states not in (None, known):
-            raise InputError(f"{source.name} has {known} states, not {states}: leave `--states` out.")
-        shutil.copyfile(source, output)
-    elif not zipfile.is_zipfile(source):
-        raise InputError(f"{source.name} is not a model: give a .safetensors file of ours, or MLatom's MS-ANI file.")
-    elif states is None:
-        raise InputError(f"An MLatom model such as {source.name} does not store its state count: give `--states`.")
-    else:
-        from aiida_msml.engine.formats.mlatom_model import convert_mlatom_model
-
-        convert_mlatom_model(source, output, states)
