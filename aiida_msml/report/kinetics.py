@@ -16,10 +16,6 @@ def kinetics_sections(outputs: dict[str, Any]) -> list[Record]:
     kinetics, sections = outputs["kinetics"].read(), []
     time, states = kinetics["time"], kinetics["states"]
     for number, isomer in enumerate(kinetics["isomers"]):
-        products = [
-            {"scheme": scheme, **found, "chart": curves.isomers(f"isomers-by-{scheme}-{number}", scheme, found, isomer)}
-            for scheme, found in isomer["products"].items()
-        ]
         mapped = [hops for hops in isomer["hops"] if hops["map"]]
         sections.append(
             {
@@ -28,7 +24,7 @@ def kinetics_sections(outputs: dict[str, Any]) -> list[Record]:
                 "counted_hops": kinetics["settings"]["counted_hops"],
                 "findings": findings(kinetics, isomer),
                 "populations": curves.populations(f"populations-{number}", time, states, isomer),
-                "products": products,
+                "products": [_products(scheme, number, isomer) for scheme in isomer["products"]],
                 "maps": [
                     hop_maps.hop_map(f"hops-{one['source']}-{one['target']}-{number}", states, one) for one in mapped
                 ],
@@ -37,6 +33,12 @@ def kinetics_sections(outputs: dict[str, Any]) -> list[Record]:
             }
         )
     return sections
+
+
+def _products(scheme: str, number: int, isomer: Record) -> Record:
+    found, name = isomer["products"][scheme], f"isomers-by-{scheme}-{number}"
+    chart = curves.isomers(name, scheme, found, isomer) if len(found["products"]) > 1 else None
+    return {"scheme": scheme, **found, "chart": chart}
 
 
 def _populations_only(arrays: orm.ArrayData) -> list[Record]:

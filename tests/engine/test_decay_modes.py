@@ -27,7 +27,9 @@ from aiida_msml.engine.settings.decay import DecayModesSettings
 from aiida_msml.engine.topology import connected_bonds
 from benchmarks.planted import write_planted
 
-QUICK = DecayModesSettings.parse({"frames": 500, "resamples": 5, "imbalance": {"features": 3, "beam": 2}})
+QUICK = DecayModesSettings.parse(
+    {"frames": 500, "resamples": 1, "principal_components": 0, "imbalance": {"features": 3, "beam": 2}}
+)
 RUNTIME = Runtime()
 
 
@@ -48,7 +50,8 @@ def motions_of(atoms, positions, fold=True, hotspots=()):
     [((1, 2), "C1-O2 stretch"), ((1, 2, 3), "C1-O2-H3 angle"), ((0, 1, 2, 3), "C0-C1-O2-H3 torsion")],
 )
 def test_a_planted_coordinate_comes_first_and_alone(tmp_path, chain, name):
-    [channel] = analysed(write_planted(tmp_path / "e.h5", chain, seed=len(chain))).channels
+    path = write_planted(tmp_path / "e.h5", chain, seed=len(chain))
+    [channel] = analysed(path, resamples=5, principal_components=30).channels
     found = channel.targets["gap"]
     assert [mode.motion.name for mode in found.significant] == [name]
     first = found.modes[0]
@@ -65,7 +68,7 @@ def test_smooth_noise_gives_no_mode_even_if_everything_drifts_with_time(tmp_path
 
 
 def test_neighbours_from_a_frame_s_own_trajectory_make_noise_look_informative(tmp_path):
-    path, few = write_planted(tmp_path / "e.h5", None, trajectories=12), {"min_trajectories": 4, "resamples": 1}
+    path, few = write_planted(tmp_path / "e.h5", None, trajectories=12), {"min_trajectories": 4}
     found = [
         analysed(path, **few, imbalance={"exclude_own_trajectory": exclude, "features": 4}).channels[0].targets["gap"]
         for exclude in (False, True)
@@ -76,14 +79,15 @@ def test_neighbours_from_a_frame_s_own_trajectory_make_noise_look_informative(tm
 
 def test_the_dipole_part_of_the_oscillator_strength_is_freed_of_the_gap(tmp_path):
     path = write_planted(tmp_path / "e.h5", (1, 2), bright=(2, 3))
-    findings = analysed(path, principal_components=0, resamples=1)
+    findings = analysed(path)
     leaders = {target: found.significant[0].motion.name for target, found in findings.channels[0].targets.items()}
     assert leaders == {"gap": "C1-O2 stretch", "oscillator_strength": "C1-O2 stretch", "dipole": "O2-H3 stretch"}
     assert Findings.decode(findings.encode()) == findings
 
 
 def test_the_five_steps_alone_find_it_too_and_neither_threads_nor_a_restart_change_them(tmp_path):
-    path, paper = write_planted(tmp_path / "e.h5", (1, 2)), {"direct_search": False, "fold_equivalent": False}
+    path = write_planted(tmp_path / "e.h5", (1, 2))
+    paper = {"direct_search": False, "fold_equivalent": False, "resamples": 3, "principal_components": 5}
     findings = analysed(path, **paper)
     found = findings.channels[0].targets["gap"]
     assert found.pairs.motions[0].members == [[1, 2]] and found.five_steps.sets[0] == ["C1-O2 stretch"]

@@ -162,7 +162,14 @@ def test_turning_back_lowers_the_yield_and_is_pointed_out():
     positions = isomerising(decays, np.arange(40) < 30)
     positions[:20, 60:] = alkene(0)
     isomer, said = analysed(decays, positions)
-    assert counts_of(isomer)[TRANS] == 10 and "as high as 0.750" in said
+    assert counts_of(isomer)[TRANS] == 10 and "as high as 0.750" in said and "not final" not in said
+
+
+def test_a_product_that_still_forms_at_the_end_is_pointed_out():
+    decays = np.full(40, 20.0)
+    positions = isomerising(decays, decays < 0)
+    positions[:10, 85:] = alkene(180)
+    assert f"population of {TRANS} still rose by 0.250 after 150 fs" in analysed(decays, positions)[1]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Kinetics and comparisons in plain sentences: what was found, and how far to trust it."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from aiida_msml.engine.analysis.lifetimes import LEAST_SAMPLE, TOLERATED_MISS
@@ -9,7 +10,8 @@ from aiida_msml.engine.settings.kinetics import NO_RULE
 
 NAMED_PRODUCTS = 4
 NOTABLE_SHARE = 0.005
-NOTABLE_FALL = 0.03
+NOTABLE_CHANGE = 0.03
+LATE = 0.75  # of the run: a product that still forms after this has no final yield
 ALIKE_STARTS = SAME_TIME = 0.95
 SCHEMES = {"rules": "By your rules", "bonding": "By changes in bonding"}
 QUANTITIES = {
@@ -133,14 +135,19 @@ def _yields(scheme: str, found: Record) -> Iterator[str]:
         listed = "; ".join(f"{share(product['yield'])} for {product['name']}" for product in formed[:NAMED_PRODUCTS])
         more = f"; and {len(formed) - NAMED_PRODUCTS} more" if len(formed) > NAMED_PRODUCTS else ""
         yield f"{SCHEMES[scheme]}, the quantum yields at {found['yields_at']:g} fs are {listed}{more}."
-    for product in formed[:NAMED_PRODUCTS]:
+    late, end = (bisect_right(found["time"], part * found["yields_at"]) - 1 for part in (LATE, 1))
+    for product in (product for product in formed[:NAMED_PRODUCTS] if product["name"] != NO_RULE):
         own = product["yield"]
-        if product["name"] != NO_RULE and own["highest"] - own["value"] > max(
-            NOTABLE_FALL, own["upper"] - own["value"]
-        ):
+        notable = max(NOTABLE_CHANGE, own["upper"] - own["value"])
+        if own["highest"] - own["value"] > notable:
             yield (
                 f"The yield of {product['name']} was as high as {own['highest']:.3f} at {own['highest_at']:g} fs: the "
                 "hot molecule goes on reacting, so yields depend on the length of the run."
+            )
+        if (rise := product["populations"][end] - product["populations"][late]) > notable:
+            yield (
+                f"The population of {product['name']} still rose by {rise:.3f} after {found['time'][late]:g} fs, so "
+                "its yield is not final: run for longer."
             )
     for product in products:
         if product["yield"]["value"] > NOTABLE_SHARE and not product["yield"]["count"]:

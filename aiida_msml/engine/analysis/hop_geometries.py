@@ -1,4 +1,4 @@
-"""Where trajectories hop down: the gaps, the classes of the geometries, and their maps."""
+"""Where trajectories hop: the gaps, the classes of the geometries, and their maps."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def describe_hops(
     """One entry for each pair of states that trajectories hop between, the commonest first."""
     points = hop_points(ensemble)
     points = points[np.isin(points["trajectory"], ensemble.endings["trajectory"][included])]
-    entries, maps = [], 0
+    entries, maps, spins = [], 0, [name[0] for name in ensemble.state_names]
     for (source, target), count in Counter(points[["source", "target"]].tolist()).most_common():
         own = points[(points["source"] == source) & (points["target"] == target)]
         _, firsts, counts = np.unique(own["trajectory"], return_index=True, return_counts=True)
@@ -63,7 +63,8 @@ def describe_hops(
             "classes": [],
             "map": None,
         }
-        if source > target and maps < MAX_MAPS:
+        # States of different spins are not numbered in order of energy.
+        if (source > target or spins[source] != spins[target]) and maps < MAX_MAPS:
             maps += 1
             entry |= _map_and_classes(own, len(firsts), ensemble.time_step, reactant, starts, settings)
         entries.append(entry)

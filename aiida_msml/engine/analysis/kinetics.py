@@ -10,6 +10,7 @@ import numpy as np
 from aiida_msml.engine.analysis.histories import Histories, Shares
 from aiida_msml.engine.analysis.hop_geometries import describe_hops
 from aiida_msml.engine.analysis.lifetimes import Lifetimes, find_lifetimes
+from aiida_msml.engine.analysis.multiplets import with_multiplets_joined
 from aiida_msml.engine.analysis.populations import half_life, isomer_masks, state_histories, times_of
 from aiida_msml.engine.analysis.products import find_products
 from aiida_msml.engine.analysis.species import Reactant
@@ -70,6 +71,7 @@ def _measured(reactant: Reactant, settings: KineticsSettings) -> dict[str, bool]
 
 def analyse_kinetics(ensemble: Ensemble, settings: KineticsSettings) -> Record:
     """As JSON data. The outer `populations` are those of all the isomers together."""
+    ensemble = with_multiplets_joined(ensemble)
     states, time = state_histories(ensemble), times_of(ensemble)
     uncertain = ensemble.endings["uncertain_step"] >= 0
     while_certain = state_histories(ensemble, certain_only=True) if uncertain.any() else None

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiida_msml.engine.analysis.hop_geometries import hop_points
+from aiida_msml.engine.analysis.multiplets import with_multiplets_joined
 from aiida_msml.engine.records.decay import Channel, Findings
 from aiida_msml.engine.records.ensemble import Ensemble
 from aiida_msml.engine.settings.decay import DecayModesSettings
@@ -25,6 +26,7 @@ def hops_by_channel(ensemble: Ensemble) -> dict[tuple[int, int, int], NDArray[np
 
 def find_channels(ensemble: Ensemble, settings: DecayModesSettings) -> Findings:
     """Each pair of states is taken in the direction that more of an isomer's trajectories take, or else downwards."""
+    ensemble = with_multiplets_joined(ensemble)
     molecule, names = ensemble.molecule, ensemble.state_names
     findings = Findings(step="channels", formula=molecule.formula, symbols=molecule.symbols, channels=[])
     if molecule.n_atoms > MAX_ATOMS:

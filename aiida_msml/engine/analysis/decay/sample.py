@@ -8,6 +8,7 @@ from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.analysis.decay.channels import hops_by_channel
 from aiida_msml.engine.analysis.decay.motions import Motions, coulomb_matrix
+from aiida_msml.engine.analysis.multiplets import with_multiplets_joined
 from aiida_msml.engine.arrays import Bools, Floats, Ints
 from aiida_msml.engine.geometry import atom_pairs, shape_vectors
 from aiida_msml.engine.records.decay import Channel, Findings, Sample
@@ -28,6 +29,7 @@ BLOCK_ENTRIES = 2**20
 
 def sample_channels(ensemble: Ensemble, findings: Findings, settings: DecayModesSettings) -> list[Sample]:
     """One for each channel that has enough frames. The others are given their `problem`."""
+    ensemble = with_multiplets_joined(ensemble)
     hops, samples = hops_by_channel(ensemble), []
     for channel in findings.analysed:
         sample = _sample(ensemble, channel, hops[channel.isomer, channel.source, channel.target]["positions"], settings)
