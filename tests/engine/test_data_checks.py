@@ -14,8 +14,9 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.extxyz import write_extxyz
 from aiida_msml.engine.formats.file_units import Units
 from aiida_msml.engine.formats.reading import Reading
-from aiida_msml.engine.importing.datasets import read_checked, read_frames
+from aiida_msml.engine.importing.datasets import read_checked
 from aiida_msml.engine.settings.importing import DatasetOptions
+from tests.engine.importing import read_frames
 from tests.engine.learned_models import ethane, labelled, water
 from tests.engine.molecules import CARBON_MONOXIDE, WATER, WATER_POSITIONS, morse
 

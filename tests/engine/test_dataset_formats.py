@@ -11,8 +11,9 @@ from ase.build import bulk
 from ase.build import molecule as g2
 
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.importing.datasets import read_checked, read_frames, read_geometry
+from aiida_msml.engine.importing.datasets import read_checked, read_geometry
 from aiida_msml.engine.records.molecule import Molecule
+from tests.engine.importing import read_frames
 from tests.engine.learned_models import water
 from tests.engine.molecules import WATER
 

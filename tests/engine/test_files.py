@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.extxyz import read_extxyz, write_extxyz
 from aiida_msml.engine.formats.trajectories import write_trajectories
-from aiida_msml.engine.importing.datasets import read_frames
 from aiida_msml.engine.records.frames import Frames, make_origins, read_dataset, write_dataset
 from aiida_msml.engine.records.molecule import Molecule
+from tests.engine.importing import read_frames
 from tests.engine.molecules import morse
 
 FRAME = """2

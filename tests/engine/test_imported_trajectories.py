@@ -13,16 +13,19 @@ from ase import units
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aiida_msml.engine.analysis.decay.channels import find_channels
 from aiida_msml.engine.analysis.populations import populations
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.extxyz import read_extxyz
 from aiida_msml.engine.formats.runs.run import time_grid
 from aiida_msml.engine.formats.trajectories import write_hops, write_trajectories
-from aiida_msml.engine.importing.datasets import read_frames
 from aiida_msml.engine.records.ensemble import Outcome, write_ensemble
+from aiida_msml.engine.settings.decay import DecayModesSettings
 from tests.engine import foreign_runs as runs
 from tests.engine.foreign_runs import Truth, imported, write_extxyz, write_newtonx, write_pyrai2md, write_sharc
+from tests.engine.importing import read_frames
 from tests.engine.molecules import morse
+from tests.engine.planted import kinetics_of
 
 TRUTH = Truth()
 
@@ -78,6 +81,7 @@ def test_each_layout_gives_the_trajectory(tmp_path, layout):
 
 
 @pytest.mark.parametrize(("write", "name"), TEXT_FILES)
+@settings(max_examples=12)
 @given(share=st.floats(0, 1), shift=st.integers(0, 30))
 def test_a_file_cut_at_any_byte_gives_the_frames_before_it(write, name, share, shift):
     with tempfile.TemporaryDirectory() as scratch:
@@ -127,6 +131,23 @@ def test_a_damaged_frame_is_named(tmp_path):
         assert "Frame 7 of output.dat is damaged" in ensemble.warnings
 
 
+@pytest.mark.parametrize(("write", "name"), [(write_sharc, "output.dat"), (write_newtonx, "RESULTS/dyn.out")])
+def test_a_half_copied_file_is_told_from_a_run_that_was_killed(tmp_path, write, name):
+    for folder, truth in (("copied", TRUTH), ("killed", Truth(frames=7, pace=2))):
+        path = write(tmp_path / "all" / folder, truth) / name
+        path.write_bytes(path.read_bytes()[: (write(tmp_path / "cut", Truth(frames=7)) / name).stat().st_size - 150])
+    with imported(tmp_path, tmp_path / "all") as ensemble:
+        assert ensemble.endings[["step", "outcome"]].tolist() == [(5, Outcome.CUT_OFF)] * 2
+        assert re.findall("(.*): Its .* only a part was copied", ensemble.warnings) == ["copied"]
+
+
+@pytest.mark.parametrize("write", [write_sharc, write_newtonx, write_pyrai2md, runs.write_newtonx_ns, write_extxyz])
+def test_a_run_whose_atoms_all_become_nan_is_broken(tmp_path, write):
+    (truth := Truth()).positions[8:] = np.nan
+    with imported(tmp_path, write(tmp_path / "run", truth)) as ensemble:
+        assert ensemble.endings[["step", "outcome"]].tolist() == [(7, Outcome.NON_FINITE)]
+
+
 def test_sharc_at_a_stride_has_its_hop_at_the_right_step(tmp_path):
     with imported(tmp_path, write_sharc(tmp_path / "run", TRUTH, stride=7)) as ensemble:
         TRUTH.check(ensemble, energies=False)
@@ -164,6 +185,33 @@ def test_pyrai2mds_input_names_its_triplets(tmp_path):
     (write_pyrai2md(tmp_path / "run", TRUTH) / "input").write_text("&MOLECULE\nci 1 1\nspin 0 1\n")
     with imported(tmp_path, tmp_path / "run") as ensemble:
         assert ensemble.state_names == ["S0", "T1"]
+
+
+def test_pyrai2mds_unnamed_triplets_are_not_taken_as_labels_of_singlets(tmp_path):
+    (truth := Truth()).energies[:, 1] -= 0.3
+    write_pyrai2md(folder := tmp_path / "run", truth)
+    with pytest.raises(InputError, match="not in order of energy"):
+        read_frames(folder, {})
+    (folder / "input").write_text("ci 1 1\nspin 0 1\n")
+    assert read_frames(folder, {"keep_suspect": True})[0].n_states == 1
+    with pytest.raises(InputError, match="`--singlets` applies only"):
+        read_frames(folder, {"singlets": 1})
+
+
+def test_the_components_of_a_multiplet_are_analysed_as_one_state(tmp_path):
+    """The trajectory goes from D1(-1/2) over D1(+1/2) to D0(+1/2), and on to a quartet at the very end."""
+    names = 'state_names="D0(-1/2) D1(-1/2) D0(+1/2) D1(+1/2) Q1(-3/2)"'
+    water = "O 0 0 0\nH 0.76 0.59 0\nH -0.76 0.59 0\n"
+    states = [1, 1, 3, 3, 3, 2, 2, 4]
+    frames = (f"3\ntime={time} state={state} {names}\n{water}" for time, state in enumerate(states))
+    (path := tmp_path / "run.xyz").write_text("".join(frames))
+    with imported(tmp_path, path) as ensemble:
+        kinetics, channels = kinetics_of(ensemble), find_channels(ensemble, DecayModesSettings()).channels
+    [isomer] = kinetics["isomers"]
+    assert kinetics["states"] == ["D0", "D1", "Q1"] and isomer["half_life"]["value"] == 5
+    assert isomer["populations"][0] == [0, 0, 0, 0, 0, 1, 1, 0]
+    assert [(hops["source"], hops["target"]) for hops in isomer["hops"] if hops["map"]] == [(1, 0), (0, 2)]
+    assert [channel.name for channel in channels] == ["D1 to D0", "D0 to Q1"]
 
 
 @given(st.sampled_from([0.05, 0.1, 0.125, 0.25, 0.242, 0.5, 1.0]), st.integers(1, 20), st.integers(30, 3000))

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from ase import units
 
+from aiida_msml.engine.analysis.multiplets import with_multiplets_joined
 from aiida_msml.engine.formats.runs import sharc_output, text
-from aiida_msml.engine.importing.datasets import read_frames
 from aiida_msml.engine.records.ensemble import Outcome
 from tests.engine.foreign_runs import imported
+from tests.engine.importing import read_frames
 
 METHANIMINIUM, TRIPLETS = "sharc/traj_I01_v2.0/TRAJ_00002", "sharc/traj_I01_v4.0/TRAJ_00006"
 PYRAZINE, PYRAI2MD = "newtonx/test_pyrazene_v2.6/TRAJ3", "pyrai2md/traj_I01/traj3"
@@ -70,7 +71,8 @@ def fields_of(ensemble, folder):
         names = {name.partition("(")[0] for name in ensemble.state_names}
         counts = [sum(name[0] == letter for name in names) for letter in "SDT"]
         found["n_states_per_multiplicity"] = counts[: len(keywords["nstates"])]
-        found["n_diagonal_state_changes"] = np.count_nonzero(np.diff(listing["diagonal_states"]))
+        diagonal_states = text.read_rows(folder / "output.lis")["rest"][:, 1]
+        found["n_diagonal_state_changes"] = np.count_nonzero(np.diff(diagonal_states))
         active = listing["potential"] + text.keyword_number(keywords, "ezero")
         found["first_last_active_diagonal_energy_hartree_from_lis"] = near(active[[0, -1]])
         assert energies[np.arange(len(states)), states] == pytest.approx(active, abs=1e-3)
@@ -93,12 +95,17 @@ def test_no_recorded_trajectory_is_left_untested(data):
     assert {str(path.parent.relative_to(data)) for path in data.rglob("expected.json")} == set(FOLDERS)
 
 
-def test_triplet_components_are_named_and_the_stated_charge_is_taken(data, tmp_path):
+def test_triplet_components_are_named_and_joined_and_the_stated_charge_is_taken(data, tmp_path):
     with imported(tmp_path, data / TRIPLETS) as ensemble:
         assert ensemble.state_names[3:9] == ["S3", "T1(-1)", "T2(-1)", "T3(-1)", "T1(0)", "T2(0)"]
         assert ensemble.molecule.charge == 1
         masses, velocities = np.array(ensemble.molecule.masses), ensemble.velocities[0] / units.fs
         np.testing.assert_allclose((velocities**2).sum(axis=2) @ masses / 2, ensemble.kinetic_energies[0], rtol=1e-4)
+        joined = with_multiplets_joined(ensemble)
+        assert joined.state_names == ["S0", "S1", "S2", "S3", "T1", "T2", "T3"]
+        assert np.array_equal(joined.energies[0][:, 4:], ensemble.energies[0, :, -3:])
+        # The pairs of S1 begin after those of S0, of which there were 12 and are 6.
+        assert np.array_equal(joined.oscillator_strengths[0][:, 6:8], ensemble.oscillator_strengths[0, :, 12:14])
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,6 @@ def wrong_geometries(molecule: Molecule, positions: Floats, energies: Floats, bo
         for row in np.flatnonzero(shrunk | swollen).tolist():
             found[row] = f"bond lengths: {scales[row]:.2f} times those of the other frames, at a like energy"
     for row in np.flatnonzero(bonds.shortest < OVERLAP_FRACTION).tolist():
-        distances = pair_distances(positions[row])
-        pair = int(np.argmin(distances / molecule.bond_lengths))
-        found[row] = f"bond lengths: atoms {molecule.pair_name(pair)} overlap, {distances[pair]:.2f} Angstrom apart"
+        pair, distance = molecule.closest_pair(positions[row])
+        found[row] = f"bond lengths: atoms {pair} overlap, {distance:.2f} Angstrom apart"
     return found

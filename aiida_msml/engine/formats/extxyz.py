@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from math import comb
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,6 +15,7 @@ from aiida_msml.engine.formats import x_mace
 from aiida_msml.engine.formats.file_units import Units, unit_words
 from aiida_msml.engine.formats.reading import Reading, blaming, check_size
 from aiida_msml.engine.formats.text import open_text, read_element, read_numbers
+from aiida_msml.engine.phases import count_pairs
 from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
 from aiida_msml.engine.records.molecule import MAX_ATOMS, MAX_STATES, Molecule
 from aiida_msml.engine.settings.importing import DatasetOptions, FileOptions
@@ -183,7 +183,7 @@ def _oscillator_strengths(info: Mapping[str, str], states: int) -> Floats | None
     """One for each pair of states. The pairs of the ground state come first, and the others may be left out."""
     if "oscillator_strengths" not in info:
         return None
-    given, pairs = _listed(info["oscillator_strengths"]), comb(states, 2)
+    given, pairs = _listed(info["oscillator_strengths"]), count_pairs(states)
     if len(given) not in (pairs, states - 1):
         raise ValueError(
             f"its {len(given)} `oscillator_strengths` do not fit its {states} `energies` "

@@ -11,6 +11,8 @@ from aiida_msml.engine.records.frames import Frames
 from aiida_msml.engine.settings.importing import DatasetOptions
 from aiida_msml.engine.units import BOHR, HARTREE
 
+ATOMIC_TIME: float = ase_units.AUT / ase_units.fs  # fs
+ATOMIC_VELOCITY = BOHR / ATOMIC_TIME  # Angstrom / fs
 LENGTHS = {"Angstrom": 1.0, "Bohr": BOHR}
 ENERGIES = {
     "eV": 1.0,

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from math import comb
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,18 @@ import numpy as np
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.file_units import Units
-from aiida_msml.engine.formats.reading import Reading, Spin, blaming, check_size, gaps, one_frame, shaped
+from aiida_msml.engine.formats.reading import (
+    Reading,
+    Spin,
+    blaming,
+    check_size,
+    falling_states,
+    gaps,
+    one_frame,
+    shaped,
+)
 from aiida_msml.engine.formats.text import head, open_text, read_element, read_numbers
+from aiida_msml.engine.phases import count_pairs
 from aiida_msml.engine.records.frames import Frames
 from aiida_msml.engine.settings.importing import DatasetOptions
 
@@ -22,8 +31,7 @@ MAX_BYTES = 2**30
 MLATOM_UNITS = Units("Angstrom", "Hartree", "Hartree/Angstrom")
 PYRAI2MD_UNITS = Units("Angstrom", "Hartree", "Hartree/Bohr")
 PYRAI2MD_LIST = ("natom", "nstate", "xyz", "invr", "energy", "grad", "nac", "ci", "mo")
-# States of one spin are in order, but for roots that a correction such as CASPT2 has swapped now and then.
-MOST_SWAPPED = 0.1
+PYRAI2MD_JSON = "PyRAI2MD JSON"
 
 
 def is_json(path: Path) -> bool:
@@ -86,7 +94,7 @@ def _mlatom_frame(entry: Mapping[str, Any], options: DatasetOptions, units: Unit
         notes.append(f"Multiplied `nacv`, in 1/{units.length}, by the gaps.")
     if entry.get("oscillator_strengths") and len(kept) > 1 and kept[0] == 0:
         from_ground = shaped(entry["oscillator_strengths"][: len(listed) - 1], "oscillator_strengths", len(listed) - 1)
-        strengths = np.full(comb(len(kept), 2), np.nan)
+        strengths = np.full(count_pairs(len(kept)), np.nan)
         strengths[: len(kept) - 1] = abs(from_ground[np.array(kept[1:]) - 1])
     positions = [atom["xyz_coordinates"] for atom in atoms]
     forces = -np.array(gradients) if kept else None
@@ -122,16 +130,14 @@ def _read_pyrai2md(content: Mapping[str, Any], options: DatasetOptions, name: st
         notes.append("Left out `nac`, which has no entry for each pair of the states that are kept.")
     if any(block.couplings is not None for block in blocks):
         notes.append(f"Read `nac` as gap times derivative coupling, in {units.force}.")
-    return Reading(blocks, "PyRAI2MD JSON", units, notes=notes)
+    return Reading(blocks, PYRAI2MD_JSON, units, notes=notes)
 
 
 def _pyrai2md_spin(energies: Floats, spin_orbit_pairs: int, options: DatasetOptions, name: str) -> Spin:
     """The file does not store its spins, but the energies start to rise anew where the triplets begin."""
     states, singlets = energies.shape[1], options.singlets
     if singlets is None:
-        falling = np.flatnonzero(
-            (np.diff(np.where(np.isinf(energies), np.nan, energies)) < 0).sum(axis=0) > MOST_SWAPPED * len(energies)
-        )
+        falling = falling_states(energies)
         if not spin_orbit_pairs and not len(falling):
             return Spin.among({options.multiplicity or 1: states}, None)
         if not spin_orbit_pairs or not (len(falling) == 1 or states == 2):

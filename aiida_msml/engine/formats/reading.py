@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import comb
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.file_units import Units
+from aiida_msml.engine.phases import count_pairs
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.molecule import MAX_STATES, Molecule
+
+# States of one spin are in order, but for roots that a correction such as CASPT2 has swapped now and then.
+MOST_SWAPPED = 0.1
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,17 @@ def gaps(energies: Floats) -> Floats:
     return np.array([upper - lower for i, lower in enumerate(energies) for upper in energies[i + 1 :]])
 
 
+def unless_zero(vectors: Floats) -> Floats:
+    """Programs fill the gradients and couplings (..., atoms, 3) that they did not compute with zeros."""
+    return np.where(vectors.any(axis=(-2, -1), keepdims=True), vectors, np.nan)
+
+
+def falling_states(energies: Floats) -> Ints:
+    """Those of (frames, states) that often lie above the next, as the last singlet does above the first triplet."""
+    falls = np.diff(np.where(np.isinf(energies), np.nan, energies)) < 0
+    return np.flatnonzero(falls.sum(axis=0) > MOST_SWAPPED * len(energies))
+
+
 def one_frame(
     molecule: Molecule,
     positions: Any,
@@ -87,8 +101,7 @@ def one_frame(
     if states > MAX_STATES:
         raise ValueError(f"it has {states} energies, over the limit of {MAX_STATES}")
     if couplings is not None:
-        couplings = shaped(couplings, "couplings", comb(states, 2), atoms, 3)
-        couplings = np.where(couplings.any(axis=(1, 2), keepdims=True), couplings, np.nan)
+        couplings = unless_zero(shaped(couplings, "couplings", count_pairs(states), atoms, 3))
     frame = Frames(
         molecule,
         shaped(positions, "positions", atoms, 3)[None],

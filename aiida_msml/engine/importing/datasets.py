@@ -12,7 +12,7 @@ from aiida_msml.engine.checking.dataset import Checked, check_reading
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.ase_database import is_database, read_database
 from aiida_msml.engine.formats.extxyz import read_xyz
-from aiida_msml.engine.formats.json_datasets import is_json, read_json
+from aiida_msml.engine.formats.json_datasets import PYRAI2MD_JSON, is_json, read_json
 from aiida_msml.engine.formats.reading import Reading, blaming
 from aiida_msml.engine.formats.runs.labels import holds_trajectories, read_labelled_frames
 from aiida_msml.engine.formats.structures import ase_format, read_with_ase
@@ -62,15 +62,12 @@ def read_checked(path: Path, given: Mapping[str, Any]) -> Checked:
     if not found.takes_units and (needless := options.given(*UNIT_OPTIONS)):
         raise InputError(f"The format of {path.name} fixes its units: leave `{needless[0]}` out.")
     reading = found.read(path, options)
+    if options.singlets is not None and reading.format != PYRAI2MD_JSON:
+        raise InputError(f"`--singlets` applies only to PyRAI2MD's JSON, which {path.name} is not: leave it out.")
     if options.flip_forces:
         flipped = [replace(block, forces=-block.forces) for block in reading.blocks]
         reading = replace(reading, blocks=flipped, notes=[*reading.notes, "Reversed the sign of the forces."])
     return check_reading(reading, options, path.name)
-
-
-def read_frames(path: Path, given: Mapping[str, Any]) -> list[Frames]:
-    """The frames that an import would keep."""
-    return read_checked(path, given).dataset
 
 
 def read_geometry(path: Path) -> Frames:

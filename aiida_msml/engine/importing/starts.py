@@ -15,7 +15,7 @@ from aiida_msml.engine.checking.bonds import Bonds, check_scale
 from aiida_msml.engine.checking.modes import interpret_modes, with_masses
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats import extxyz, pyrai2md_conditions
-from aiida_msml.engine.formats.file_units import LENGTHS, Units, unit_named
+from aiida_msml.engine.formats.file_units import ATOMIC_VELOCITY, LENGTHS, Units, unit_named
 from aiida_msml.engine.formats.molden import read_molden
 from aiida_msml.engine.formats.reading import blaming, shaped
 from aiida_msml.engine.records.molecule import MAX_STATES, OVERLAP_FRACTION, Molecule
@@ -23,11 +23,11 @@ from aiida_msml.engine.records.starts import ArrayRecord, InitialConditions, Nor
 from aiida_msml.engine.sampling.wigner import check_real
 from aiida_msml.engine.settings.dynamics import MAX_TRAJECTORIES, DynamicsSettings
 from aiida_msml.engine.settings.importing import ConditionsOptions, FileOptions, ModesOptions
-from aiida_msml.engine.units import AMU, BOHR
+from aiida_msml.engine.units import AMU
 
 R = TypeVar("R", bound=ArrayRecord)
 
-VELOCITIES = {"angstrom/fs": 1.0, "atomic": BOHR * ase_units.fs / ase_units.AUT, "ase": ase_units.fs}
+VELOCITIES = {"angstrom/fs": 1.0, "atomic": ATOMIC_VELOCITY, "ase": ase_units.fs}
 VELOCITY_COLUMNS = ("velocities", "velocity", "velo", "vel")
 MOST_KINETIC_ENERGY = 3.0  # eV per atom, which tears any molecule apart; zero-point motion has 0.1
 NEARLY_LINEAR = 0.05  # Angstrom, root mean square, from the mean geometry's axis

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 from functools import cached_property
-from math import comb
 from typing import Any, NamedTuple
 
 import h5py
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiida_msml.engine.arrays import Bools, Floats, Ints
+from aiida_msml.engine.phases import count_pairs
 from aiida_msml.engine.records import hdf5
 from aiida_msml.engine.records.frames import Extra
 from aiida_msml.engine.records.molecule import Molecule
@@ -77,7 +77,7 @@ def series_layout(n_atoms: int, n_states: int) -> dict[str, SeriesLayout]:
         "energies": SeriesLayout((n_states,), "f8", "energy_stride"),
         "kinetic_energies": SeriesLayout((), "f4", "energy_stride"),
         "bath_energies": SeriesLayout((), "f4", "energy_stride"),
-        "oscillator_strengths": SeriesLayout((comb(n_states, 2),), "f4", "energy_stride"),
+        "oscillator_strengths": SeriesLayout((count_pairs(n_states),), "f4", "energy_stride"),
         "positions": SeriesLayout((n_atoms, 3), "f4", "stride"),
         "velocities": SeriesLayout((n_atoms, 3), "f4", "stride"),
     }

@@ -79,6 +79,12 @@ class Molecule:
         """Which of the geometries (..., atoms, 3) have overlapping atoms."""
         return np.asarray((pair_distances(positions) < OVERLAP_FRACTION * self.bond_lengths).any(axis=-1))
 
+    def closest_pair(self, positions: Floats) -> tuple[str, float]:
+        """The name and the distance of the pair in one geometry that is shortest against its bond length."""
+        distances = pair_distances(positions)
+        pair = int(np.argmin(distances / self.bond_lengths))
+        return self.pair_name(pair), float(distances[pair])
+
     def check_electrons(self) -> None:
         unpaired = self.multiplicity - 1
         if self.n_electrons < max(unpaired, 1) or (self.n_electrons - unpaired) % 2:
@@ -92,11 +98,10 @@ class Molecule:
         if not np.isfinite(positions).all():
             raise InputError(f"A position in {where} is not a finite number: correct it.")
         if self.overlapping(positions):
-            distances = pair_distances(positions)
-            closest = int(np.argmin(distances / self.bond_lengths))
+            pair, distance = self.closest_pair(positions)
             raise InputError(
-                f"Atoms {self.pair_name(closest)} in {where} overlap ({distances[closest]:.2f} Angstrom "
-                "apart): move them apart, and give positions in Angstrom."
+                f"Atoms {pair} in {where} overlap ({distance:.2f} Angstrom apart): "
+                "move them apart, and give positions in Angstrom."
             )
 
     def check_start(self, positions: Floats, where: str) -> None:

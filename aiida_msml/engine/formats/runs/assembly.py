@@ -16,7 +16,15 @@ from aiida_msml.engine.formats.runs.reader import Reader
 from aiida_msml.engine.formats.runs.run import MASS_TOLERANCE, Run, spin_state_names, spread
 from aiida_msml.engine.formats.runs.sources import Source
 from aiida_msml.engine.records import hdf5
-from aiida_msml.engine.records.ensemble import Outcome, add_series, ending_type, hop_type, series_layout, series_strides
+from aiida_msml.engine.records.ensemble import (
+    Outcome,
+    SeriesLayout,
+    add_series,
+    ending_type,
+    hop_type,
+    series_layout,
+    series_strides,
+)
 from aiida_msml.engine.settings.dynamics import MAX_ENSEMBLE_BYTES, MAX_TRAJECTORIES
 from aiida_msml.engine.settings.trajectory_import import TrajectoryImportSettings
 
@@ -79,13 +87,22 @@ class Survey:
     def strides(self) -> dict[str, int]:
         return {"stride": self.stride or self.energy_stride, "energy_stride": self.energy_stride}
 
+    @property
+    def series(self) -> dict[str, tuple[SeriesLayout, int]]:
+        """Those that the ensemble gets, each with its number of frames."""
+        return {
+            name: (layout, self.steps // self.strides.get(layout.stride or "", 1) + 1)
+            for name, layout in series_layout(self["molecule"].n_atoms, self.n_states).items()
+            if name not in OPTIONAL or (name in self.present and all(layout.shape))
+        }
+
     def check(self) -> None:
         if not self.steps:
             raise InputError("No trajectory has more than its initial geometry: import them when they have run.")
         if self.highest_state >= self.n_states:
             raise InputError(f"Some trajectories have {self.n_states} states, and others more: import them apart.")
-        frame = 8 * self.n_states / self.energy_stride + 24 * self["molecule"].n_atoms / self.strides["stride"]
-        if self.count > MAX_TRAJECTORIES or self.count * self.steps * frame > MAX_ENSEMBLE_BYTES:
+        size = sum(frames * np.dtype((layout.dtype, layout.shape)).itemsize for layout, frames in self.series.values())
+        if self.count > MAX_TRAJECTORIES or self.count * size > MAX_ENSEMBLE_BYTES:
             raise InputError(
                 f"{self.count:,} trajectories of {self.steps:,} steps are over the limits of {MAX_TRAJECTORIES:,} "
                 f"trajectories and {MAX_ENSEMBLE_BYTES / 1e9:.0f} GB: import fewer at once."
@@ -126,10 +143,8 @@ class _Writer:
         file.attrs.update(time_step=survey["time step in fs"], iteration=-1, **survey.strides)
         file.attrs.update(program=", ".join(survey.programs), start_time=survey["start"])
         file.attrs["state_names"] = list(survey["states"] or spin_state_names(1, survey.n_states))
-        for name, layout in series_layout(molecule.n_atoms, survey.n_states).items():
-            if name not in OPTIONAL or (name in survey.present and all(layout.shape)):
-                frames = survey.steps // survey.strides.get(layout.stride or "", 1) + 1
-                add_series(file, name, layout, survey.count, frames, 1, "gzip" if survey.sparse else None)
+        for name, (layout, frames) in survey.series.items():
+            add_series(file, name, layout, survey.count, frames, 1, "gzip" if survey.sparse else None)
         self._strides = series_strides(file)
         file.create_dataset("names", (survey.count,), h5py.string_dtype())
         file.create_dataset("endings", (survey.count,), ending_type(molecule.n_atoms))

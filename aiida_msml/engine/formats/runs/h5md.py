@@ -10,17 +10,11 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.runs.run import (
-    ATOMIC_VELOCITY,
-    Files,
-    Run,
-    molecule_of,
-    of_state,
-    spread,
-    time_grid,
-    unless_zero,
-)
+from aiida_msml.engine.formats.file_units import ATOMIC_VELOCITY
+from aiida_msml.engine.formats.reading import unless_zero
+from aiida_msml.engine.formats.runs.run import Files, Run, molecule_of, of_state, restart_notes, spread, time_grid
 from aiida_msml.engine.formats.runs.text import latest
+from aiida_msml.engine.phases import count_pairs
 from aiida_msml.engine.units import BOHR, HARTREE
 
 PARTICLES = "particles/all"
@@ -35,7 +29,7 @@ class _Elements:
         times = np.ravel(file[f"{PARTICLES}/position/time"]).astype(float)[: len(file[f"{PARTICLES}/position/value"])]
         kept = latest(times)
         self.steps, self.time_step = time_grid(times[kept], 1e-6 * max(times.max(), 1))
-        self.notes = [] if kept.all() else [f"It goes back in time: {(~kept).sum()} frames give way to later ones."]
+        self.notes = restart_notes(kept)
         atoms = file[PARTICLES]
         names = np.ravel(atoms["species" if "species" in atoms else "names"]).astype(str)
         self.molecule = molecule_of(names.tolist(), np.ravel(atoms["mass"]).astype(float) if "mass" in atoms else None)
@@ -105,7 +99,7 @@ def read_newtonx(file: _Elements) -> Run:
     states = energies.shape[1]
     strengths = file.get("oscillator_strengths")
     if strengths is not None and strengths.shape[1:] == (states - 1,):
-        strengths = np.pad(strengths, ((0, 0), (0, (states - 1) * (states - 2) // 2)), constant_values=np.nan)
+        strengths = np.pad(strengths, ((0, 0), (0, count_pairs(states - 1))), constant_values=np.nan)
     else:
         strengths = None
     return file.run(

@@ -8,7 +8,7 @@ from scipy.spatial.distance import squareform
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.runs.run import SERIES, Run, of_state
+from aiida_msml.engine.formats.runs.run import MAX_STATE_NUMBERS, SERIES, Run, of_state
 from aiida_msml.engine.geometry import pair_distances
 from aiida_msml.engine.records.ensemble import BROKEN, Outcome
 from aiida_msml.engine.records.molecule import BONDED_FRACTION, OVERLAP_FRACTION
@@ -45,7 +45,7 @@ def inspected(run: Run, max_energy_drift: float | None) -> Run:
         raise InputError("its `state_names` are not names such as S0 or T1(-1)")
     if run.steps[-1] > MAX_STEPS:
         raise InputError(f"it has over {MAX_STEPS:,} steps")
-    if run.states.min() < 0 or run.states.max() >= (run.n_states or 128):
+    if run.states.min() < 0 or run.states.max() >= (run.n_states or MAX_STATE_NUMBERS):
         raise InputError(f"it is in a state that is not one of its {run.n_states}")
     stretches = squareform(pair_distances(run.positions[0]) / run.molecule.bond_lengths)
     nearest = np.median(np.where(stretches > 0, stretches, np.inf).min(axis=1))
@@ -54,8 +54,8 @@ def inspected(run: Run, max_energy_drift: float | None) -> Run:
             f"its bonds are {nearest:.2g} times as long as usual, so its unit of length is not as expected"
         )
 
-    partly = np.flatnonzero(np.isfinite(run.positions).any(axis=(1, 2)) | np.isinf(run.positions).any(axis=(1, 2)))
-    if len(bad := np.setdiff1d(partly, drawn)):
+    written = np.arange(len(run.steps)) if run.has_geometry is None else np.flatnonzero(run.has_geometry)
+    if len(bad := np.setdiff1d(written, drawn)):
         run = run.noting(f"A position is not finite at {_frames(run, bad[:1])}, so it counts as broken there.")
         run = _ended(run, int(drawn[drawn < bad[0]][-1]), Outcome.NON_FINITE)
     run = run[: run.drawn[-1] + 1]
@@ -72,9 +72,7 @@ def _check_bonds(run: Run) -> Run:
     shortest = np.concatenate([(pair_distances(run.positions[rows]) / bonds).min(axis=1) for rows in blocks])
 
     def closest(row: int) -> str:
-        distances = pair_distances(run.positions[row])
-        pair = int(np.argmin(distances / bonds))
-        return f"{run.molecule.pair_name(pair)} is only {distances[pair]:.2f} Angstrom"
+        return "{} is only {:.2f} Angstrom".format(*run.molecule.closest_pair(run.positions[row]))
 
     if len(overlaps := drawn[shortest < OVERLAP_FRACTION]) and run.outcome not in BROKEN:
         run = run.noting(f"{closest(overlaps[0])} at {_frames(run, overlaps[:1])}, so it counts as broken there.")

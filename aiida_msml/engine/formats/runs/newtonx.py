@@ -10,8 +10,9 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.formats.file_units import ATOMIC_VELOCITY
 from aiida_msml.engine.formats.runs import text
-from aiida_msml.engine.formats.runs.run import ATOMIC_VELOCITY, Files, Run, molecule_of, of_state, spread, time_grid
+from aiida_msml.engine.formats.runs.run import Files, Run, molecule_of, of_state, spread, time_grid
 from aiida_msml.engine.formats.runs.text import Frame, Table, keyword_number, numbers
 from aiida_msml.engine.formats.text import open_text
 from aiida_msml.engine.records.ensemble import Outcome
@@ -57,7 +58,10 @@ def read(files: Files, labels: bool) -> Iterator[Run]:
 
     control = text.read_keywords(files.get("control"))
     stride = np.diff(table["clock"]).max(initial=time_step or 0)
-    unfinished = table.torn or table["clock"][-1] + stride < keyword_number(control, "tmax") + TIME_PRECISION
+    following = table["clock"][-1] + stride
+    unfinished = table.torn or following < keyword_number(control, "tmax") + TIME_PRECISION
+    if unfinished and "out" in files:
+        run = run.noting(*text.half_copy_notes(files["out"], files.get("energies"), following + 2 * TIME_PRECISION))
     patience = keyword_number(control, "timekill") if keyword_number(control, "killstat", 1) == 1 else 0
     yield replace(
         run, outcome=Outcome.CUT_OFF if unfinished else None, relaxed_after=patience if patience > 0 else None

@@ -9,10 +9,10 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Ints
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.formats.file_units import ATOMIC_TIME, ATOMIC_VELOCITY
+from aiida_msml.engine.formats.reading import falling_states
 from aiida_msml.engine.formats.runs import text
 from aiida_msml.engine.formats.runs.run import (
-    ATOMIC_TIME,
-    ATOMIC_VELOCITY,
     PER_FRAME,
     Files,
     Run,
@@ -51,7 +51,7 @@ def read(files: Files, labels: bool) -> Iterator[Run]:
         _, hops = text.read_xyz(files["sh.xyz"], COORD, _comment)
         between = _run(symbols, hops, text.read_rows(files["sh.energies"]), step, files, "sh")
         run = replace(_with_hops(run, frames["sources"], between, hops["sources"]), exact_hops=True)
-    yield _with_spins(run, text.read_keywords(files.get("input")))
+    yield _with_spins(run, text.read_keywords(files.get("input")), labels)
 
 
 def _comment(line: str) -> Frame:
@@ -102,13 +102,15 @@ def _with_hops(run: Run, sources: Ints, hops: Run, hop_sources: Ints) -> Run:
     return replace(run, **{name: joined(getattr(run, name), getattr(hops, name)) for name in present})
 
 
-def _with_spins(run: Run, keywords: dict[str, list[str]]) -> Run:
+def _with_spins(run: Run, keywords: dict[str, list[str]], labels: bool) -> Run:
     counts = [int(count) for count in text.keyword_numbers(keywords, "ci")]
     multiplicities = [round(2 * spin) + 1 for spin in text.keyword_numbers(keywords, "spin") or [0]]
     if sum(counts) == run.n_states and len(counts) == len(multiplicities) and min(counts) > 0:
         names = [name for pair in zip(multiplicities, counts, strict=True) for name in spin_state_names(*pair)]
         one_spin = counts[0] if len(counts) > 1 else None
         return replace(run, state_names=names, one_spin=one_spin, electrons={"multiplicity": multiplicities[0]})
-    if run.energies is not None and (np.diff(run.energies[:1]) < 0).any():
-        return run.noting("Its states are not in order of energy: if some are triplets, add its `input` to name them.")
-    return run
+    if run.energies is None or not len(falling_states(run.energies)):
+        return run
+    if labels:  # triplets would be learned as singlets
+        raise InputError("its states are not in order of energy, and it has no `input` whose `ci` and `spin` fit them")
+    return run.noting("Its states are not in order of energy: if some are triplets, add its `input` to name them.")

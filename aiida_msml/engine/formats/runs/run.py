@@ -6,24 +6,22 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from ase import units
 from numpy.typing import NDArray
 
-from aiida_msml.engine.arrays import Floats, Ints
+from aiida_msml.engine.arrays import Bools, Floats, Ints
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats.text import read_element
 from aiida_msml.engine.records.ensemble import Outcome
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.dynamics import MAX_STEPS
-from aiida_msml.engine.units import BOHR
 
 Files = Mapping[str, Path]  # one trajectory's files, by their role
 
-ATOMIC_TIME: float = units.AUT / units.fs  # fs
-ATOMIC_VELOCITY = BOHR / ATOMIC_TIME  # Angstrom / fs
+MAX_STATE_NUMBERS = 128  # an ensemble stores a state in a signed byte
+ENDING_KEYS = ("isomer", "uncertain_step")  # the columns of `endings` that both our exports carry
 MASS_TOLERANCE = 1e-3  # amu: programs' tables differ by less, and isotopes by more
 SERIES = ("positions", "velocities", "energies", "kinetic_energies", "bath_energies", "oscillator_strengths")
-PER_FRAME = ("steps", "states", *SERIES, "forces", "couplings", "probabilities")
+PER_FRAME = ("steps", "states", *SERIES, "forces", "couplings", "probabilities", "has_geometry")
 SPIN_LETTERS = {1: "S", 2: "D", 3: "T", 4: "Q"}
 
 
@@ -44,6 +42,7 @@ class Run:
     forces: Floats | None = None
     couplings: Floats | None = None
     probabilities: Floats | None = None  # of the hop that was made at a frame
+    has_geometry: Bools | None = None  # where the program wrote one, finite or not, if not at every frame
     hops: NDArray[np.void] | None = None  # the ensemble's table, if the file has one
     energy_stride: int = 1  # the energies between its multiples need not be kept
     exact_hops: bool = False  # a hop has a frame even where the output skips steps
@@ -73,7 +72,7 @@ class Run:
 
     @property
     def drawn(self) -> Ints:
-        """The rows that have a geometry."""
+        """The rows that have a finite geometry."""
         return np.flatnonzero(np.isfinite(self.positions).all(axis=(1, 2)))
 
     @property
@@ -116,9 +115,8 @@ def spread(values: NDArray[Any], own_steps: Ints, steps: Ints) -> Floats:
     return result
 
 
-def unless_zero(vectors: Floats) -> Floats:
-    """Programs fill the gradients and couplings (..., atoms, 3) that they did not compute with zeros."""
-    return np.where(vectors.any(axis=(-2, -1), keepdims=True), vectors, np.nan)
+def restart_notes(kept: Bools) -> list[str]:
+    return [] if kept.all() else [f"It goes back in time: {(~kept).sum()} frames give way to later ones."]
 
 
 def steps_at(times: Floats, time_step: float, precision: float) -> Ints:

@@ -12,19 +12,11 @@ from ase import units
 
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.formats.file_units import ATOMIC_VELOCITY
+from aiida_msml.engine.formats.reading import unless_zero
 from aiida_msml.engine.formats.runs import sharc_output as output
 from aiida_msml.engine.formats.runs import text
-from aiida_msml.engine.formats.runs.run import (
-    ATOMIC_VELOCITY,
-    Files,
-    Run,
-    molecule_of,
-    spin_state_names,
-    spread,
-    steps_at,
-    time_grid,
-    unless_zero,
-)
+from aiida_msml.engine.formats.runs.run import Files, Run, molecule_of, spin_state_names, spread, steps_at, time_grid
 from aiida_msml.engine.formats.runs.text import Table, keyword_number, keyword_numbers
 from aiida_msml.engine.formats.text import open_text
 from aiida_msml.engine.records.ensemble import Outcome
@@ -72,6 +64,8 @@ def read(files: Files, labels: bool) -> Iterator[Run]:
 
     planned = keyword_number(stated, "nsteps") or keyword_number(keywords, "tmax") / (time_step or np.inf)
     unfinished = tables[0].torn or steps[-1] + stride <= round(planned)
+    if unfinished and main:
+        run = run.noting(*text.half_copy_notes(files.get("netcdf", files["dat"]), files.get("lis"), steps[-1] + stride))
     patience = keyword_number(keywords, "killafter")
     yield replace(
         run, outcome=Outcome.CUT_OFF if unfinished else None, relaxed_after=patience if patience > 0 else None
@@ -127,6 +121,7 @@ def _run(molecule: Molecule, time_step: float | None, tables: list[Table], steps
         scaled("velocities", ATOMIC_VELOCITY),
         kinetic_energies=scaled("kinetic", HARTREE),
         forces=None if gradients is None else -unless_zero(gradients),
+        has_geometry=np.isin(steps, np.hstack([table["clock"] for table in tables if "positions" in table.columns])),
         notes=[note for table in tables for note in table.notes],
     )
 

@@ -12,8 +12,9 @@ from scipy.io import netcdf_file
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.formats.file_units import ATOMIC_TIME
 from aiida_msml.engine.formats.runs import text
-from aiida_msml.engine.formats.runs.run import ATOMIC_TIME, steps_at
+from aiida_msml.engine.formats.runs.run import steps_at
 from aiida_msml.engine.formats.runs.text import Frame, Table, numbers
 from aiida_msml.engine.units import BOHR, HARTREE
 
@@ -173,8 +174,8 @@ def read_listing(path: Path) -> Table:
     table = text.read_rows(path)
     if table["rest"].shape[1] < 6:
         raise InputError(f"{path.name} lacks the columns of SHARC's listing")
-    times, diagonal, spin_pure, kinetic, potential = table["rest"][:, :5].T
-    columns = {"times": times, "diagonal_states": diagonal - 1, "states": spin_pure - 1}
+    times, _, spin_pure, kinetic, potential = table["rest"][:, :5].T
+    columns = {"times": times, "states": spin_pure - 1}
     energies = {"kinetic": kinetic / HARTREE, "potential": potential / HARTREE}
     return Table({"clock": table["clock"], **columns, **energies}, table.notes, table.torn)
 

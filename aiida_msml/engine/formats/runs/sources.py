@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.formats.runs import exchange, h5md, newtonx, pyrai2md, sharc
+from aiida_msml.engine.formats.runs import extended_xyz, h5md, newtonx, own_hdf5, pyrai2md, sharc
 from aiida_msml.engine.formats.runs.run import Files, Run
 from aiida_msml.engine.formats.text import head
 
@@ -59,10 +59,10 @@ FORMATS = {
         {"input": "input"} | {role: f"*.{role}" for role in ("md.velo", "sh.xyz", "sh.energies", "sh.velo")},
         {"md.xyz": r"coord\s+\d+\s+state\s+\d"},
     ),
-    EXTENDED_XYZ: Format(exchange.read_xyz, openings={"xyz": r"(?m)^(?=.*\btime\s*=)(?=.*\bstate\s*=)"}),
+    EXTENDED_XYZ: Format(extended_xyz.read, openings={"xyz": r"(?m)^(?=.*\btime\s*=)(?=.*\bstate\s*=)"}),
     MLATOM: Format(h5md.read_mlatom),
     NEWTON_X_NS: Format(h5md.read_newtonx),
-    ENSEMBLE: Format(exchange.read_hdf5),
+    ENSEMBLE: Format(own_hdf5.read),
 }
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -137,6 +138,14 @@ def read_rows(path: Path) -> Table:
                 previous = line
 
     return read_table(path.name, lines(), parse)
+
+
+def half_copy_notes(main: Path, listing: Path | None, reach: float) -> list[str]:
+    """A run that was killed stops in all its files at once, so the rows of its `listing` stay within `reach`."""
+    with suppress(InputError):  # an unreadable listing tells nothing
+        if listing and read_rows(listing)["clock"][-1] > reach:
+            return [f"Its {main.name} ends before its {listing.name}, as if only a part was copied: copy it again."]
+    return []
 
 
 def read_xyz(path: Path, marker: re.Pattern[str], comment: Callable[[str], Frame]) -> tuple[list[str], Table]:

@@ -1,12 +1,10 @@
-"""Trajectories in extended XYZ, and the HDF5 file of an exported ensemble."""
+"""Trajectories in extended XYZ, our exports among them."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby
-from math import comb
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +13,12 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.formats import extxyz
 from aiida_msml.engine.formats.file_units import Units
 from aiida_msml.engine.formats.runs import text
-from aiida_msml.engine.formats.runs.run import SERIES, Files, Run, spread, time_grid
+from aiida_msml.engine.formats.runs.run import ENDING_KEYS, MAX_STATE_NUMBERS, Files, Run, restart_notes, time_grid
 from aiida_msml.engine.formats.text import open_text
-from aiida_msml.engine.records.ensemble import Ensemble, Outcome, open_ensemble, series_strides
+from aiida_msml.engine.phases import count_pairs
+from aiida_msml.engine.records.ensemble import Outcome
 from aiida_msml.engine.settings.importing import FileOptions
 
-ENDING_KEYS = ("isomer", "uncertain_step")
 ENOUGH_DECIMALS = 4  # in a last line without a line end
 MAX_MIXED_BYTES = 2**28
 TRAJECTORY_KEY = re.compile(r"\btrajectory\s*=\s*(\S+)", re.IGNORECASE)
@@ -69,7 +67,7 @@ def _together(entries: _Entries) -> Iterable[extxyz.Entry]:
     return sorted(entries, key=lambda entry: ranks.setdefault(_trajectory(entry), len(ranks)))
 
 
-def read_xyz(files: Files, labels: bool) -> Iterator[Run]:
+def read(files: Files, labels: bool) -> Iterator[Run]:
     entries, waiting = _Entries(files["xyz"]), None
     for key, group in groupby(_together(entries), _trajectory):
         if waiting:
@@ -100,7 +98,7 @@ def _from_entries(group: Iterable[extxyz.Entry], name: str, key: str) -> Run:
             if not alike or [row[offsets["species"]] for row in entry.rows] != species:
                 raise ValueError("its atoms or columns are not those of the trajectory's first frame")
             row = text.numbers([entry.info.get(each, "nan").lower() for each in ("time", "state", "step", KINETIC_KEY)])
-            if not (0 <= row[0] < np.inf and 0 <= row[1] < 128 and row[1].is_integer()):
+            if not (0 <= row[0] < np.inf and 0 <= row[1] < MAX_STATE_NUMBERS and row[1].is_integer()):
                 raise ValueError("`time` must be in fs from 0, and `state` a whole number from 0")
             scalars.append(row.reshape(4))
             decimals = max(decimals, len(entry.info["time"].partition(".")[2]))
@@ -141,7 +139,7 @@ def _from_entries(group: Iterable[extxyz.Entry], name: str, key: str) -> Run:
         energies=_stacked(lists["energies"], n_states, n_states, "energies", kept),
         kinetic_energies=kinetic[kept],
         oscillator_strengths=_stacked(
-            lists["oscillator_strengths"], comb(n_states, 2), n_states - 1, "oscillator_strengths", kept
+            lists["oscillator_strengths"], count_pairs(n_states), n_states - 1, "oscillator_strengths", kept
         ),
         exact_hops=outcome is not None,  # as in our own exports
         state_names=names,
@@ -152,7 +150,7 @@ def _from_entries(group: Iterable[extxyz.Entry], name: str, key: str) -> Run:
         ending=ending,
         name=info.get("name", f"trajectory {key}" if key else ""),
         program=info.get("program", ""),
-        notes=[] if kept.all() else [f"It goes back in time: {(~kept).sum()} frames give way to later ones."],
+        notes=restart_notes(kept),
     )
 
 
@@ -165,41 +163,3 @@ def _stacked(rows: list[Floats], size: int, short: int, label: str, kept: Bools)
             raise InputError(f"its frame {index} has {len(row)} `{label}`, not {size}")
         table[index, : len(row)] = row
     return np.asarray(table[kept])
-
-
-def read_hdf5(files: Files, labels: bool) -> Iterator[Run]:
-    try:
-        with open_ensemble(files["h5"]) as ensemble:
-            for row, name in enumerate(ensemble.names):
-                yield replace(_from_ensemble(ensemble, row), name=name)
-    except (LookupError, RuntimeError) as error:
-        raise InputError(f"it lacks a part of an ensemble ({error})") from None
-
-
-def _from_ensemble(ensemble: Ensemble, row: int) -> Run:
-    ending, molecule = ensemble.endings[row], ensemble.molecule
-    geometries = ensemble.geometries(row)
-    steps = np.union1d(np.arange(0, ending["step"], ensemble.energy_stride), [*geometries])
-    series: dict[str, Any] = {}
-    for name, stride in series_strides(ensemble.files[0]).items():
-        if name in SERIES:
-            own = np.arange(0, ending["step"] + 1, stride)
-            series[name] = spread(getattr(ensemble, name)[row, : len(own)], own, steps)
-    series["positions"] = spread(np.array([*geometries.values()]), np.array([*geometries]), steps)
-    series["velocities"][-1] = ending["velocities"]
-    return Run(
-        molecule,
-        ensemble.time_step,
-        steps,
-        ensemble.states[row][steps].astype(int),
-        hops=ensemble.hops_of(row),
-        energy_stride=ensemble.energy_stride,
-        state_names=ensemble.state_names,
-        electrons={"charge": molecule.charge, "multiplicity": molecule.multiplicity},
-        start_time=ensemble.start_time,
-        least_steps=ensemble.steps,
-        outcome=Outcome(ending["outcome"]),
-        ending={column: int(ending[column]) for column in (*ENDING_KEYS, "n_modes")},
-        program=ensemble.program,
-        **series,
-    )
