@@ -1,6 +1,7 @@
 """The job protocol that all our CalcJobs share."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, get_args
 
 from aiida import orm
@@ -10,6 +11,7 @@ from aiida.engine import CalcJob, CalcJobProcessSpec
 
 from aiida_msml import __version__
 from aiida_msml.calculations.inputs import CheckedInputs, Inputs, in_order
+from aiida_msml.data_types import DatasetData
 from aiida_msml.data_types.base import RecordData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.jobs import (
@@ -21,6 +23,7 @@ from aiida_msml.engine.settings.jobs import (
     JobDescription,
 )
 
+ENGINE = "msml-engine"
 PROGRAM_PLUGIN = "msml.external"  # marks the codes of `msml setup --program`
 
 
@@ -34,6 +37,11 @@ def cores_in(options: Mapping[str, Any]) -> int:
     return int(resources.get("num_cores_per_mpiproc") or resources.get("num_cores_per_machine") or 1)
 
 
+def workers_in(options: Mapping[str, Any]) -> int:
+    """The cores that a job uses, which are fewer than it reserves once it has run out of memory."""
+    return int(options.get("workers") or cores_in(options))
+
+
 def check_engine(code: orm.AbstractCode) -> None:
     if code.default_calc_job_plugin == PROGRAM_PLUGIN:
         raise InputError(f"{code.full_label} is a program that labels, not the engine: name it for labelling only.")
@@ -43,8 +51,17 @@ def _validate_device(device: str, _: Any) -> str | None:
     return None if device in get_args(Device) else f"There is no device `{device}`: use cpu or cuda."
 
 
-def define_restarts(spec: CalcJobProcessSpec) -> None:
-    """The inputs and exit codes by which a `Restart` workchain deals with a job."""
+def define_job(spec: CalcJobProcessSpec, parser: str) -> None:
+    """What all our jobs have, and with it the inputs and exit codes by which a `Restart` workchain deals with them."""
+    options: Any = spec.inputs["metadata"]["options"]  # type: ignore[index]
+    options["resources"].default = lambda: job_options(1)["resources"]
+    options["parser_name"].default = parser
+    spec.input(
+        "engine_version",
+        valid_type=orm.Str,
+        default=lambda: orm.Str(__version__),
+        help="The version of aiida-msml that does the work. AiiDA's cache cannot see that otherwise.",
+    )
     spec.input(
         "parent_folder",
         valid_type=orm.RemoteData,
@@ -73,6 +90,18 @@ def checkpoint_copies(inputs: Inputs) -> list[tuple[str, str, str]]:
     return [(parent.computer.uuid, f"{parent.get_remote_path()}/{CHECKPOINT_FOLDER}", CHECKPOINT_FOLDER)]
 
 
+def _upload(node: RecordData, stem: str, folder: Folder, job: CalcInfo) -> list[str]:
+    """Add a node's files to those that the job uploads, and give their names."""
+    if isinstance(node, DatasetData) and len(node.filenames) > 1:
+        # A training set gains parts in every iteration, and each file takes several round trips to a cluster.
+        node.write(Path(folder.get_abs_path(joined := stem + node.suffix)))
+        job.provenance_exclude_list += [joined]  # type: ignore[operator]
+        return [joined]
+    copies = [(node.uuid, name, f"{stem}_{name}") for name in node.filenames]
+    job.local_copy_list += copies  # type: ignore[operator]
+    return [target for _, _, target in copies]
+
+
 class EngineCalculation(CheckedInputs, CalcJob):
     """Uploads `job.json` and the files of its input nodes, and runs `msml-engine`.
 
@@ -85,17 +114,8 @@ class EngineCalculation(CheckedInputs, CalcJob):
     def define(cls, spec: CalcJobProcessSpec) -> None:  # type: ignore[override]
         super().define(spec)
         cls.define_settings(spec)
-        spec.input(
-            "engine_version",
-            valid_type=orm.Str,
-            default=lambda: orm.Str(__version__),
-            help="The engine refuses to run if it has another version. AiiDA's cache cannot see that otherwise.",
-        )
-        define_restarts(spec)
-        options: Any = spec.inputs["metadata"]["options"]  # type: ignore[index]
-        options["resources"].default = lambda: job_options(1)["resources"]
-        options["parser_name"].default = "msml.engine"
-        options["withmpi"].default = False
+        define_job(spec, "msml.engine")
+        spec.inputs["metadata"]["options"]["withmpi"].default = False  # type: ignore[index]
         spec.output("summary", valid_type=orm.Dict, help="Results in brief, the run time and library versions.")
 
     @classmethod
@@ -118,13 +138,13 @@ class EngineCalculation(CheckedInputs, CalcJob):
         return {}
 
     def prepare_for_submission(self, folder: Folder) -> CalcInfo:
-        files, copies = self.write_inputs(folder), []
+        job, files = CalcInfo(), self.write_inputs(folder)
+        job.local_copy_list, job.provenance_exclude_list = [], []
         for port, value in self.inputs.items():
             for node in in_order(value) if isinstance(value, Mapping) else [value]:
-                for name in node.filenames if isinstance(node, RecordData) else []:
+                if isinstance(node, RecordData):
                     uploaded = files.setdefault(port, [])
-                    uploaded.append(f"in_{port}_{len(uploaded)}{node.suffix}")
-                    copies.append((node.uuid, name, uploaded[-1]))
+                    uploaded += _upload(node, f"in_{port}_{len(uploaded)}", folder, job)
         outputs = [name for name, _ in self.output_files().values()]
         memory_kb = self.options.get("max_memory_kb")
         description = JobDescription(
@@ -133,7 +153,7 @@ class EngineCalculation(CheckedInputs, CalcJob):
             settings=self.settings_class.parse(self.inputs.settings.get_dict()).resolved(),
             files=files,
             outputs=outputs,
-            cores=self.options.get("workers") or cores_in(self.options),
+            cores=workers_in(self.options),
             device=self.options.device,
             memory_mb=memory_kb // 1024 if memory_kb else None,
             wall_seconds=self.options.get("max_wallclock_seconds"),
@@ -143,8 +163,6 @@ class EngineCalculation(CheckedInputs, CalcJob):
 
         command = CodeInfo()
         command.code_uuid, command.cmdline_params = self.inputs.code.uuid, [JOB_FILE]
-        job = CalcInfo()
-        job.codes_info, job.local_copy_list = [command], copies
-        job.retrieve_list = [SUMMARY_FILE, SAVED_FILE]
+        job.codes_info, job.retrieve_list = [command], [SUMMARY_FILE, SAVED_FILE]
         job.retrieve_temporary_list, job.remote_copy_list = [*outputs], checkpoint_copies(self.inputs)
         return job

@@ -14,8 +14,7 @@ from aiida.common.folders import Folder
 from aiida.engine import CalcJobProcessSpec
 from aiida_shell import ShellJob
 
-from aiida_msml import __version__
-from aiida_msml.calculations.base import PROGRAM_PLUGIN, checkpoint_copies, cores_in, define_restarts, job_options
+from aiida_msml.calculations.base import ENGINE, PROGRAM_PLUGIN, checkpoint_copies, define_job, workers_in
 from aiida_msml.calculations.inputs import CheckedInputs, Inputs, in_order
 from aiida_msml.calculations.reference import LabelCalculation
 from aiida_msml.engine.errors import InputError
@@ -26,7 +25,7 @@ from aiida_msml.engine.settings.external import ExternalSettings
 from aiida_msml.engine.settings.jobs import CHECKPOINT_FOLDER, SAVED_FILE, LabelSettings
 from aiida_msml.engine.settings.reference import ReferenceSettings
 
-ENGINE, OPENMOLCAS = "msml-engine", ("pymolcas", "molcas")
+OPENMOLCAS = ("pymolcas", "molcas")
 PROGRAM_PLUGINS = (PROGRAM_PLUGIN, "core.shell")
 
 FileNodes = Mapping[str, orm.SinglefileData]
@@ -84,7 +83,7 @@ class ExternalLabelCalculation(CheckedInputs, ShellJob):
         for name in [name for name, code in spec.exit_codes.items() if code.status >= 300]:
             del spec.exit_codes[name]
         cls.define_settings(spec)
-        define_restarts(spec)
+        define_job(spec, "msml.external")
         spec.inputs["nodes"].valid_type = orm.SinglefileData
         ours: Any = LabelCalculation.spec()
         for port in ("geometries", "guides"):
@@ -98,15 +97,6 @@ class ExternalLabelCalculation(CheckedInputs, ShellJob):
             required=False,
             help="Leave out the extras and the forces of the excited states.",
         )
-        spec.input(
-            "engine_version",
-            valid_type=orm.Str,
-            default=lambda: orm.Str(__version__),
-            help="Of the code that writes the program's input and reads its output.",
-        )
-        options: Any = spec.inputs["metadata"]["options"]  # type: ignore[index]
-        options["resources"].default = lambda: job_options(1)["resources"]
-        options["parser_name"].default = "msml.external"
 
     @classmethod
     def check(cls, settings: LabelSettings, inputs: Inputs) -> None:
@@ -138,11 +128,7 @@ class ExternalLabelCalculation(CheckedInputs, ShellJob):
 
         code, options = self.inputs.code, self.options
         wall = options.get("max_wallclock_seconds") or 0
-        limits = (
-            options.get("workers") or cores_in(options),
-            (options.get("max_memory_kb") or 0) // 1024,
-            math.ceil(working_seconds(wall)),
-        )
+        limits = (workers_in(options), (options.get("max_memory_kb") or 0) // 1024, math.ceil(working_seconds(wall)))
         program = [*code.get_prepend_cmdline_params(), *code.get_executable_cmdline_params(batch.arguments)]
         words = ["bash", SCRIPT.name, f"{CHECKPOINT_FOLDER}/{fingerprint}", *map(str, limits), *program]
         # The script runs in place of the code, between the code's own texts, and its status is recorded as the code's.

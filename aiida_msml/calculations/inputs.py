@@ -15,7 +15,8 @@ T = TypeVar("T")
 
 def numbered(nodes: list[T], prefix: str = "n") -> dict[str, T]:
     """A list as a port namespace, whose keys sort in the list's order."""
-    return {f"{prefix}{index:04}": node for index, node in enumerate(nodes)}
+    digits = max(4, len(str(len(nodes) - 1)))
+    return {f"{prefix}{index:0{digits}}": node for index, node in enumerate(nodes)}
 
 
 def in_order(namespace: Mapping[str, T]) -> list[T]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import accumulate, islice
+from pathlib import Path
 from typing import Any, Self
 
 from aiida_msml.data_types.base import RecordData, molecule_attributes
@@ -97,6 +98,11 @@ class DatasetData(RecordData):
 
     def frames(self) -> list[Frames]:
         return join_frames(self.blocks())
+
+    def write(self, path: Path) -> None:
+        """All parts as one file. Only one part is in memory."""
+        blocks: Any = self.blocks()
+        write_dataset(path, blocks)
 
     def numbered_blocks(self) -> Iterator[tuple[str, int, Frames]]:
         """`blocks`, each with its part's name and its first frame's index in `frames`, and so in an export."""

@@ -10,7 +10,7 @@ from aiida.engine import ExitCode
 from aiida.parsers import Parser
 
 from aiida_msml import __version__
-from aiida_msml.calculations.base import cores_in
+from aiida_msml.calculations.base import workers_in
 from aiida_msml.calculations.external import ExternalLabelCalculation
 from aiida_msml.data_types import DatasetData
 from aiida_msml.engine.errors import InputError
@@ -46,22 +46,20 @@ class ExternalParser(Parser):
 
         dataset, failed = DatasetData.from_frames(outcome.labelled), DatasetData.from_frames(outcome.failed)
         seconds, recalled, host = report
+        cores = workers_in(self.node.get_options())
         summary = {
             "labelled": dataset.size,
             "failed": failed.size,
             "failures": count_failures(outcome.failed),
             "recalled": int(recalled),
             "seconds": float(seconds),
-            "environment": {"cores": self._cores(), "device": "cpu", "host": host, "aiida_msml": __version__},
+            "environment": {"cores": cores, "device": "cpu", "host": host, "aiida_msml": __version__},
         }
         for port, node in (("dataset", dataset), ("failed", failed), ("summary", orm.Dict(summary))):
             self.out(port, node)
         if outcome.molden:
             self.out("orbitals", orm.SinglefileData(io.BytesIO(outcome.molden), MOLDEN_FILE))
         return None
-
-    def _cores(self) -> int:
-        return self.node.get_option("workers") or cores_in({"resources": self.node.get_option("resources")})
 
 
 def _words(path: Path) -> list[str]:

@@ -16,7 +16,7 @@ from aiida_msml.calculations import (
     MinimumCalculation,
     TrainCalculation,
 )
-from aiida_msml.calculations.base import cores_in
+from aiida_msml.calculations.base import workers_in
 from aiida_msml.calculations.inputs import Inputs, as_dicts
 from aiida_msml.engine.settings.jobs import SAVED_FILE
 from aiida_msml.workchains.children import SubmitsOnce
@@ -95,7 +95,7 @@ class Restart(SubmitsOnce, BaseRestartWorkChain):
         if memory := options.get("max_memory_kb"):
             options["max_memory_kb"] = 2 * memory
             return self._again(job, f"asking for {2 * memory / 2**20:.3g} GB")
-        if (workers := options.get("workers") or cores_in(options)) > 1:
+        if (workers := workers_in(options)) > 1:
             options["workers"] = workers // 2
             return self._again(job, f"using {workers // 2} of its cores")
         return self._give_up(job, "Ask for more with `memory_gb`.")

@@ -1,19 +1,22 @@
 """Joins that read no part must still describe, order and keep their frames."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from aiida import orm
+from aiida.engine import run_get_node
 from aiida.orm.nodes.caching import NodeCaching
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aiida_msml.calculations import LabelCalculation
 from aiida_msml.calculations.datasets import joined
 from aiida_msml.data_types import DatasetData
 from aiida_msml.data_types.dataset import EXCERPT_FRAMES
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
+from aiida_msml.engine.records.frames import Frames, join_frames, make_origins, read_dataset
 from aiida_msml.engine.records.molecule import Molecule
 
 pytestmark = pytest.mark.usefixtures("code")
@@ -55,6 +58,17 @@ def test_a_stored_join_holds_the_very_files_of_its_inputs_even_of_older_ones():
     assert join.size == len(join.clone().frames()[0]) == 4
     assert join.base.caching.get_hash() == NodeCaching(join).compute_hash()
     assert join.base.caching.get_hash() == DatasetData.from_parts_of([first, second]).store().base.caching.get_hash()
+
+
+def test_a_job_uploads_all_parts_as_one_file_that_a_restart_would_recognise(code, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    blocks = [block(2, seed=1), block(1, MOLECULES[2]), block(3, seed=2)]
+    geometries = joined(*(DatasetData.from_frames([frames]) for frames in blocks))
+    inputs = {"code": code, "geometries": geometries, "settings": {"reference": {"method": "morse"}}}
+    jobs = [run_get_node(LabelCalculation, **inputs, metadata={"dry_run": True}).node for _ in range(2)]
+    [first], [second] = (Path(job.dry_run_info["folder"]).glob("in_*") for job in jobs)
+    assert first.read_bytes() == second.read_bytes() and first.name not in jobs[0].base.repository.list_object_names()
+    np.testing.assert_equal([frames.arrays() for frames in read_dataset(first)], [frames.arrays() for frames in blocks])
 
 
 def test_a_check_sees_every_system_and_refuses_only_what_the_whole_fails():
