@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Literal, TypeVar
 from aiida import orm
 from aiida.engine import ExitCode, append_
 
-from aiida_msml.calculations.base import check_engine
-from aiida_msml.calculations.inputs import CheckedInputs, Inputs, as_dicts
+from aiida_msml.calculations import LabelCalculation
+from aiida_msml.calculations.base import check_engine, job_options
+from aiida_msml.calculations.inputs import CheckedInputs, Inputs, as_dicts, in_order
 from aiida_msml.engine.settings.base import Settings, merge
 from aiida_msml.workchains.children import SubmitsOnce
 from aiida_msml.workchains.restarts import CHILD_FAILED, Restart
@@ -47,10 +48,17 @@ def _validate_jobs(jobs: int, _: Any) -> str | None:
     return None if 1 <= jobs <= MAX_JOBS else f"A stage can be split over 1 to {MAX_JOBS} `jobs`, not {jobs}."
 
 
-def _content(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """What a job works on, whichever nodes hold it."""
+def _validate_options(options: dict[str, Any], _: Any) -> str | None:
+    """Or a slip would end a study only as it launches the stage's first job."""
+    ports: Any = LabelCalculation.spec().inputs
+    error = ports["metadata"]["options"].validate({**job_options(1), **options})
+    return error and f"No job can have these `options`: {error.message}"
+
+
+def _content(inputs: Inputs) -> dict[str, Any]:
+    """What a job works on, whichever nodes hold it. Only a stored node has a hash."""
     return {
-        port: _content(node) if isinstance(node, Mapping) else node.base.caching.compute_hash()
+        port: _content(node) if isinstance(node, Mapping) else node.store().base.caching.compute_hash()
         for port, node in inputs.items()
         if port not in ("code", "settings", "engine_version", "parent_folder")
     }
@@ -66,7 +74,7 @@ class StagedWorkChain(CheckedInputs, SubmitsOnce):
         for stage in cls.stages:
             spec.input(f"{stage}.code", valid_type=orm.AbstractCode, help=f"The `msml-engine` for {stage}.")
             for name, kind, validator, meaning in (
-                ("options", dict, None, "The `metadata.options` of its jobs."),
+                ("options", dict, _validate_options, "The `metadata.options` of its jobs."),
                 ("jobs", int, _validate_jobs, "Split labels and ensembles over this many jobs at once (default 1)."),
                 ("clean", bool, None, "Remove the work folders of each job that has succeeded."),
             ):
@@ -136,17 +144,21 @@ class StagedWorkChain(CheckedInputs, SubmitsOnce):
         shared = {port: self.inputs.get(port) for port in ("settings", "parent_folders", *workchain.stages)}
         self.launch(name, workchain, part, **{**shared, **inputs})
 
-    def _parent_folder(self, code: orm.AbstractCode, settings: Settings, inputs: dict[str, Any]) -> Any:
-        for folder in self.inputs.get("parent_folders", {}).values():
-            earlier = folder.creator.base.links.get_incoming(orm.Data).nested() if folder.creator else None
-            if (
-                earlier
-                and folder.computer == code.computer
-                and earlier["settings"].get_dict() == settings.resolved()
-                and _content(earlier) == _content(_without_none(inputs))
-            ):
-                return folder
-        return None
+    def _parent_folder(self, code: orm.AbstractCode, settings: Settings, inputs: Inputs) -> orm.RemoteData | None:
+        alike = [
+            (folder, earlier)
+            for folder, stored_settings, earlier in self._earlier_jobs
+            if stored_settings == settings.resolved() and folder.computer == code.computer
+        ]
+        wanted = _content(_without_none(inputs)) if alike else None
+        return next((folder for folder, earlier in alike if _content(earlier) == wanted), None)
+
+    @cached_property
+    def _earlier_jobs(self) -> list[tuple[orm.RemoteData, dict[str, Any], Inputs]]:
+        """Each of the `parent_folders` in order, with the settings and all the inputs of its job."""
+        jobs = [(folder, folder.creator) for folder in in_order(self.inputs.get("parent_folders", {}))]
+        inputs = [(folder, job.base.links.get_incoming(orm.Data).nested()) for folder, job in jobs if job]
+        return [(folder, own["settings"].get_dict(), own) for folder, own in inputs]
 
 
 def _without_none(inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from aiida_msml.calculations.inputs import numbered
 from aiida_msml.data_types import ModelData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import merge
-from aiida_msml.workchains.base import StagedWorkChain
+from aiida_msml.workchains.base import MAX_JOBS, StagedWorkChain
 from aiida_msml.workchains.resources import default_options
 
 
@@ -25,6 +25,8 @@ def staged_builder(
         builder[stage] = {"code": code, "options": default_options(code, options)}
     if structures is not None:
         isomers = [structures] if isinstance(structures, orm.StructureData) else list(structures)
+        if len(isomers) > MAX_JOBS:  # their minima are all sought at once
+            raise InputError(f"There are {len(isomers)} starting structures: give at most {MAX_JOBS}.")
         builder["structures"] = numbered(isomers, "isomer_")
     return builder
 

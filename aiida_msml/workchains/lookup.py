@@ -1,9 +1,10 @@
-"""Finds the node that a user means."""
+"""Finds nodes: the one that a user means, and those around a process."""
 
 import re
 from typing import Any, TypeVar
 
 from aiida import orm
+from aiida.orm.utils.loaders import IdentifierType, NodeEntityLoader
 
 from aiida_msml.calculations.inputs import in_order
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
@@ -14,18 +15,15 @@ N = TypeVar("N", bound=orm.Node)
 STUDY, LOOP = "aiida.workflows:msml.study", "aiida.workflows:msml.active_learning"
 ANALYSIS = "aiida.workflows:msml.analysis"
 ACTIVE = {"attributes.process_state": {"in": ["created", "waiting", "running"]}}
+PK = re.compile(r"[0-9]{1,9}")
 MAIN_OUTPUTS: dict[type, str] = {ModelData: "model", DatasetData: "dataset", EnsembleData: "ensemble"}
 
 
 def find_node(name: str | int, sought: str = "node") -> orm.Node:
     """By pk, label, or a UUID's first eight or more characters, tried in that order."""
     name = str(name)
-    attempts: list[dict[str, Any]] = [{"id": int(name)}] if re.fullmatch(r"[0-9]{1,9}", name) else []
-    attempts += [{"label": name}] if name else []
-    if re.fullmatch(r"[0-9a-fA-F-]{8,36}", name):
-        attempts.append({"uuid": name.lower()})
-    for filters in attempts:
-        found = _matching(filters)
+    for search in (_with_pk, _with_label, _with_uuid):
+        found = search(name)
         if len(found) > 1:
             raise InputError(f"Several nodes are named `{name}`, such as {found[0].pk} and {found[1].pk}: give a pk.")
         if found:
@@ -33,17 +31,42 @@ def find_node(name: str | int, sought: str = "node") -> orm.Node:
     raise InputError(f"There is no {sought} `{name}`: give a pk, UUID or label.")
 
 
-def _matching(filters: dict[str, Any]) -> list[orm.Node]:
-    if "uuid" in filters:
-        try:
-            query = orm.utils.loaders.NodeEntityLoader.get_query_builder(
-                filters["uuid"], orm.utils.loaders.IdentifierType.UUID
-            )[0]
-        except ValueError:
-            return []
-    else:
-        query = orm.QueryBuilder().append(orm.Node, filters=filters)
+def check_new_label(label: str) -> None:
+    """Refuse a label that `find_node` would take for another node."""
+    if PK.fullmatch(label):
+        raise InputError(f"The label `{label}` would be taken for a pk: add a letter to it.")
+    if used := _named_by_users(label):
+        raise InputError(f"Node {used[0].pk} already has the label `{label}`: choose another.")
+
+
+def _with_pk(name: str) -> list[orm.Node]:
+    return _matching({"id": int(name)}) if PK.fullmatch(name) else []
+
+
+def _with_label(name: str) -> list[orm.Node]:
+    return _named_by_users(name) or _matching({"label": name}) if name else []
+
+
+def _named_by_users(label: str) -> list[orm.Node]:
+    """Workchains label their own jobs, as `ensemble` or `labels`. Those must not hide a result of the same name."""
+    every = orm.QueryBuilder().append(orm.Node, filters={"label": label}, project="id")
+    steps = orm.QueryBuilder().append(orm.ProcessNode, filters={"label": label}, project="id", tag="step")
+    steps.append(orm.WorkflowNode, with_outgoing="step")
+    return [orm.load_node(pk) for pk in sorted(set(every.all(flat=True)) - set(steps.all(flat=True)))[:2]]
+
+
+def _with_uuid(name: str) -> list[orm.Node]:
+    if not re.fullmatch(r"[0-9a-fA-F-]{8,36}", name):
+        return []
+    try:
+        query, _ = NodeEntityLoader.get_query_builder(name.lower(), IdentifierType.UUID)
+    except ValueError:
+        return []
     return list(query.limit(2).all(flat=True))
+
+
+def _matching(filters: dict[str, Any]) -> list[orm.Node]:
+    return list(orm.QueryBuilder().append(orm.Node, filters=filters).limit(2).all(flat=True))
 
 
 def find_data(name: str | int, kind: type[N], sought: str = "node") -> N:
@@ -97,7 +120,11 @@ def workchains_under(process: orm.ProcessNode) -> list[int]:
 
 def family_of(process: orm.ProcessNode, name: str | None = None, filters: dict[str, Any] | None = None) -> list[Any]:
     """The workchains and jobs under a process: all, or those launched under `name`, that pass `filters`."""
-    query = orm.QueryBuilder().append(orm.WorkChainNode, filters={"id": {"in": workchains_under(process)}}, tag="by")
+    return launched_by(workchains_under(process), name, filters)
+
+
+def launched_by(workchains: list[int], name: str | None = None, filters: dict[str, Any] | None = None) -> list[Any]:
+    query = orm.QueryBuilder().append(orm.WorkChainNode, filters={"id": {"in": workchains}}, tag="by")
     edge = {"label": name} if name else {}
     query.append((orm.WorkChainNode, orm.CalcJobNode), with_incoming="by", edge_filters=edge, filters=filters or {})
     return list(query.all(flat=True))
@@ -105,7 +132,7 @@ def family_of(process: orm.ProcessNode, name: str | None = None, filters: dict[s
 
 def resumed_studies(study: orm.ProcessNode) -> list[orm.ProcessNode]:
     """The studies that this one continues, as far as the profile has them, oldest first, and then itself."""
-    earlier = _matching({"uuid": study.inputs.resumes.value}) if "resumes" in study.inputs else []
+    earlier = _with_uuid(study.inputs.resumes.value) if "resumes" in study.inputs else []
     return [*(resumed_studies(earlier[0]) if earlier else []), study]  # type: ignore[arg-type]
 
 

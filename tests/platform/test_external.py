@@ -7,13 +7,17 @@ import numpy as np
 import pytest
 from aiida import orm
 from aiida.engine import run_get_node
+from aiida.engine.utils import instantiate_process
+from aiida.manage import get_manager
 
 from aiida_msml.calculations import LabelCalculation
+from aiida_msml.calculations.inputs import numbered
 from aiida_msml.data_types import read_structure
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.jobs import LabelSettings, MinimumSettings
 from aiida_msml.engine.units import AMU, HBAR, WAVENUMBER
 from aiida_msml.workchains.external import ExternalMinimumWorkChain
+from aiida_msml.workchains.lookup import family_of
 from aiida_msml.workchains.references import resolve_reference
 from tests.engine import springs
 from tests.engine.programs import SPRINGS, pymolcas
@@ -60,13 +64,13 @@ def test_a_killed_job_keeps_its_labels(msml, python, tmp_path):
 def test_the_minimum_of_a_command(python, tmp_path):
     given = {**COMMAND, "files": [str(SPRINGS)], "arguments": ["-S", SPRINGS.name], "frames_per_call": 6}
     reference, files = resolve_reference(LabelSettings.parse({"reference": given}).reference)
-    outputs, chain = run_get_node(
-        ExternalMinimumWorkChain,
-        structure=read_structure(dimers(tmp_path / "n2.xyz", 1.09)),
-        settings=MinimumSettings(reference=reference),
-        labelling={"code": python},
+    inputs = {
+        "structure": read_structure(dimers(tmp_path / "n2.xyz", 1.09)),
+        "settings": MinimumSettings(reference=reference),
+        "labelling": {"code": python},
         **files,
-    )
+    }
+    outputs, chain = run_get_node(ExternalMinimumWorkChain, inputs)
     assert chain.is_finished_ok, chain.exit_message
     modes = outputs["modes"].read()
     assert np.linalg.norm(np.diff(modes.positions, axis=0)) == pytest.approx(springs.LENGTHS[0], abs=1e-4)
@@ -76,6 +80,17 @@ def test_the_minimum_of_a_command(python, tmp_path):
     assert np.isfinite(outputs["dataset"].frames()[0].forces).all()
     sizes = [child.inputs.job.geometries.size for child in chain.called if "job" in child.inputs]
     assert sorted(sizes)[-2:] == [1, 12]
+
+    # A resumed search finds each step's folder among the others, before that step's inputs are stored.
+    steps = sorted(family_of(chain, filters={"label": "minimum step"}), key=lambda job: job.pk)
+    folders = numbered([job.outputs.remote_folder for job in steps])
+    resumed = instantiate_process(
+        get_manager().get_runner(), ExternalMinimumWorkChain, **inputs, parent_folders=folders
+    )
+    last = {port: steps[-1].inputs[port] for port in ("geometries", "guides")}
+    again = {**last, "nodes": files["reference_files"], "ground_state_only": orm.Bool(False)}
+    assert resumed._parent_folder(python, LabelSettings(reference=reference), again) == steps[-1].outputs.remote_folder
+    resumed.kill()
 
 
 def test_openmolcas_labels_with_its_template_in_the_graph(msml, code, tmp_path):

@@ -75,6 +75,14 @@ def test_bad_resources_are_refused(remote, resources, cause):
         stages({"code": remote, **resources})
 
 
+def test_options_that_no_job_could_have_are_refused_with_the_workchain(code):
+    builder = StudyWorkChain.get_builder()
+    builder.training.options = {"max_wallclock_seconds": 60}
+    for options in ({"max_walclock_seconds": 60}, {"max_wallclock_seconds": "1 h"}, {"device": "gpu"}):
+        with pytest.raises(ValueError, match="No job can have"):
+            builder.training.options = options
+
+
 def test_a_program_is_registered_from_a_new_process_and_cannot_train(msml, folder):
     done = subprocess.run([SCRIPTS / "msml", "setup", "--program=false", "--code=Jo's"], capture_output=True, text=True)
     assert "code: Jo's@localhost" in done.stdout, done.stderr
