@@ -11,19 +11,26 @@ from aiida_msml.engine.records.frames import HOP_PROBABILITY, TRUST_HOP, TRUST_R
 from aiida_msml.queries import graph, kinds
 from aiida_msml.queries.jobs import attempts
 from aiida_msml.queries.sources import Creation, creations, imported_files
-from aiida_msml.queries.tables import ROLES, Row, timestamp
+from aiida_msml.queries.tables import ROLES, Row, role_of, timestamp
 from aiida_msml.workchains.lookup import job_that_ran
 
 TOLERANCE = 1e-3  # Angstrom, in every coordinate
 REASONS = {
-    "minimum": "It is the ground-state minimum.",
+    "minimum": "It is a minimum.",
     "wigner": "It is a Wigner sample for the initial set.",
+    "product_wigner": "It is a Wigner sample around a product's minimum.",
+    "interpolation": "It lies on an interpolated path.",
+    "path_wigner": "It is a Wigner sample around a point of an interpolated path.",
+    "direct": "It is a snapshot of a trajectory on the reference method.",
+    "crossing": "It is a minimum-energy crossing point.",
+    "mep": "It lies on a minimum-energy path.",
+    "scan": "It is a point of a scan.",
     "broadening": "It is a Wigner sample around a training point.",
-    "uncertain_current": "The main and auxiliary models disagreed about the trajectory's own state.",
-    "uncertain_adjacent": "The main and auxiliary models disagreed about a state next to the trajectory's.",
+    "uncertain_current": "The models disagreed about the trajectory's own state.",
+    "uncertain_adjacent": "The models disagreed about a state next to the trajectory's.",
     "negative_gap": "The model had two states in the wrong order.",
     "energy_drift": "The trajectory's total energy had drifted.",
-    HOP_PROBABILITY: "The main and auxiliary models disagreed about a hop's probability.",
+    HOP_PROBABILITY: "The models disagreed about a hop's probability.",
     TRUST_RANDOM: "The trust check drew it at random.",
     TRUST_HOP: "The trust check drew it from the hop points.",
     "imported": "It came from a file.",
@@ -146,9 +153,9 @@ def _sampling(place: _Place, creation: Creation | None, step: int) -> Row:
     )[:1]:
         explorer = job.pk if (job := job_that_ran(ensemble)) else None
         found.update(ensemble=ensemble.pk, time_fs=step * ensemble.base.attributes.get("time_step"))
-    found.update(
-        (port, pk) for _, pk, port in graph.incoming([explorer] if explorer else [], ModelData) if port in ROLES
-    )
+    models = {port: pk for _, pk, port in graph.incoming([explorer] if explorer else [], ModelData)}
+    found.update((port, pk) for port, pk in models.items() if port in ROLES)
+    found["committee"] = [pk for port, pk in sorted(models.items()) if role_of(port) == "committee"] or None
     file = imported_files([place.dataset]).get(place.dataset)
     return {**found, "sampled_by": graph.names(process)[creation.process], "file": file}
 

@@ -10,7 +10,7 @@ from aiida_msml.queries import graph, kinds
 from aiida_msml.queries.history import study_history
 from aiida_msml.queries.jobs import attempts, compute_time
 from aiida_msml.queries.sources import first_sources, imported_files
-from aiida_msml.queries.tables import ROLES, Row, dataset_rows, ensemble_rows, ensembles_using, model_rows, timestamp
+from aiida_msml.queries.tables import Row, dataset_rows, ensemble_rows, ensembles_using, model_rows, role_of, timestamp
 from aiida_msml.workchains.lookup import ANALYSIS, called, continuation_of, describe_kind, resumed_studies
 
 
@@ -91,7 +91,7 @@ def _ensemble(ensemble: Any) -> Row:
         joins = [row[1] for row in graph.incoming(parts, orm.CalcFunctionNode)]
         parts = [row[1] for row in graph.incoming(joins, EnsembleData)]
     inputs = graph.incoming(jobs, orm.Data)
-    roles = {pk: ROLES[port] for _, pk, port in inputs if port in ROLES}
+    roles = {pk: role for _, pk, port in inputs if (role := role_of(port))}
     starts = ("modes", "initial_conditions")
     return {
         **ensemble_rows([ensemble.pk])[0],

@@ -20,7 +20,8 @@ def timestamp(time: datetime) -> str:
     return time.astimezone().isoformat(sep=" ", timespec="seconds")
 
 
-def _role(link: str) -> str | None:
+def role_of(link: str) -> str | None:
+    """What a model is to the process that has it under this link."""
     return ROLES.get(link.partition("__")[0])
 
 
@@ -52,7 +53,7 @@ def model_rows(pks: Iterable[Any]) -> list[Row]:
     results = graph.outgoing((row[1] for row in records), orm.Dict, project=["attributes.iteration"])
     iterations = {record: iteration for record, _, iteration, _ in results if iteration is not None}
     in_study = {
-        model: {"iteration": iterations[record], "role": _role(port)}
+        model: {"iteration": iterations[record], "role": role_of(port)}
         for model, record, port in records
         if record in iterations
     }
@@ -95,7 +96,7 @@ def ensembles_using(model: ModelData) -> list[Row]:
     roles = {job: port for _, job, port in graph.outgoing([model.pk], orm.CalcJobNode)}
     chains = graph.call_chains(roles)
     found = {
-        ensemble: {"role": _role(roles[job]), "purpose": step_name(chains[job])}
+        ensemble: {"role": role_of(roles[job]), "purpose": step_name(chains[job])}
         for job, ensemble, _ in graph.outgoing(roles, EnsembleData)
     }
     fresh, parts = set(found), set()

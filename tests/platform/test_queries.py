@@ -7,6 +7,7 @@ import ase.io
 import numpy as np
 import pytest
 from aiida import orm
+from aiida.common import LinkType
 from aiida.engine import run_get_node
 from aiida.manage.caching import enable_caching
 from click.testing import CliRunner
@@ -17,12 +18,13 @@ from aiida_msml import queries
 from aiida_msml.calculations.datasets import joined
 from aiida_msml.calculations.inputs import in_order
 from aiida_msml.cli import main
-from aiida_msml.data_types import DatasetData
+from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.queries.criteria import parse_formula
 from aiida_msml.queries.jobs import covered
 from aiida_msml.workchains.lookup import family_of, results_of
+from tests.engine.planted import isomerising, planted_file
 from tests.platform.test_dataset_parts import block
 
 PAGE = Path(__file__).parents[2] / "docs" / "queries.md"
@@ -150,6 +152,25 @@ def test_a_models_lineage_has_its_data_warm_starts_and_ensembles(msml, study, jo
     assert "no lineage" in msml("lineage", study.outputs.thresholds.pk, succeeds=False)["error"]
 
 
+def test_the_members_of_a_committee_are_in_the_lineage_of_what_they_ran(code):
+    job, links = orm.CalcJobNode(), {"model": ModelData(), "committee__n0000": ModelData()}
+    for port, model in links.items():
+        model.base.attributes.set_many({"systems": [], "states": 2})
+        job.base.links.add_incoming(model.store(), LinkType.INPUT_CALC, port)
+    job.set_process_label("EnsembleCalculation")
+    job.store()
+    ensemble = EnsembleData.from_bytes(planted_file([1.0], isomerising(np.ones(1), np.ones(1, bool), 20)).getvalue())
+    candidates = DatasetData.from_frames([block(1, states=0)])
+    for port, node in (("ensemble", ensemble), ("candidates", candidates)):
+        node.base.links.add_incoming(job, LinkType.CREATE, port)
+        node.store()
+    job.seal()
+    first, member = (model.pk for model in links.values())
+    roles = {row["pk"]: row["role"] for row in queries.lineage(ensemble)["models"]}
+    origin = queries.frame_origin(candidates, 0)
+    assert roles == {first: "main", member: "committee"} and (origin["model"], origin["committee"]) == (first, [member])
+
+
 def test_a_studys_history_and_time_are_tables(msml, study, jobs):
     found, rows = msml("lineage", study.pk), in_order(results_of(study)["history"])
     expected = [(row["labels"], orm.load_node(row["model"]).pk) for row in rows]
@@ -172,6 +193,8 @@ def test_failed_and_cached_jobs_are_counted_apart(jobs):
         return run_get_node(builder).node
 
     failed = repeat(jobs["labels"][0], engine_version=orm.Str("0"))
+    assert failed.exit_status == 310 and "needs aiida-msml 0" in failed.exit_message
+    assert "dataset" not in failed.outputs and not failed.base.caching.is_valid_cache
     total = queries.compute_time(failed)[-1]
     assert (total["failed"], total["core_hours"]) == (1, 0) and total["failed_core_hours"] > 0
     again = repeat(jobs["labels"][0], parent_folder=failed.outputs.remote_folder)
