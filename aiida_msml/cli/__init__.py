@@ -3,7 +3,7 @@
 import click
 
 from aiida_msml import __version__
-from aiida_msml.cli import analysis, files, kinetics, models, paths, queries, reuse, setup, steps, study, trajectories
+from aiida_msml.cli import analysis, files, paths, queries, reuse, search, setup, steps, study
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -15,6 +15,6 @@ def main() -> None:
     """
 
 
-for _module in (setup, study, steps, analysis, kinetics, paths, models, files, trajectories, queries, reuse):
+for _module in (setup, study, steps, analysis, paths, search, files, queries, reuse):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -13,7 +13,6 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.workchains.resources import LOCAL_COMPUTER, SLURM, StageResources
 
 SSH = "core.ssh_async"
-ENGINE = "msml-engine"
 LOCAL_POLL_SECONDS = 1.0  # a poll costs the daemon some 50 ms a job, which the jobs then lack
 REMOTE_POLL_SECONDS = 10.0
 

@@ -50,12 +50,12 @@ electron_options = combine(
     click.option("--charge", type=int, help="Total charge, if the file does not state it (default 0)."),
     click.option("--multiplicity", type=click.IntRange(1), help="Likewise (default 1)."),
 )
+jobs_option = click.option("--jobs", type=int, help="Share the work among this many jobs, which run at once.")
 resource_options = combine(
     click.option("--code", help="The engine's code. Default: the local one from `msml setup`."),
     click.option("--cores", type=click.IntRange(1), help="Cores per job. Default: all."),
     click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Where networks run. Default: cpu."),
     click.option("--gpus", type=int, help="GPUs to ask Slurm for: 0 or 1."),
-    click.option("--jobs", type=int, help="Split labels and trajectories over this many jobs."),
     click.option("--hours", type=float, help="Wall time per job."),
     click.option("--memory-gb", type=float, help="Memory per job."),
     click.option("--queue", help="The scheduler's queue or partition."),
@@ -65,7 +65,7 @@ resource_options = combine(
 
 
 def stage_inputs(resources: dict[str, Any]) -> dict[str, Any]:
-    """A workchain stage's inputs, from the values of `resource_options`."""
+    """A workchain stage's inputs, from the values of `resource_options` and any `jobs_option`."""
     from aiida_msml.workchains.resources import StageResources
 
     return StageResources.parse(resources).stage_inputs()
@@ -98,7 +98,9 @@ def command(name: str | None = None, profile: bool = True) -> Callable[[Callable
                     if profile:
                         _load_profile(arguments.pop("profile_name"))
                     if arguments.get("label"):
-                        _check_unused(arguments["label"])
+                        from aiida_msml.workchains.lookup import check_new_label
+
+                        check_new_label(arguments["label"])
                     result = function(**arguments)
             except (InputError, CalculationError, OSError) as error:
                 result = {"error": str(error)}
@@ -123,13 +125,6 @@ def _load_profile(name: str | None) -> None:
     except ConfigurationError:
         which = f"profile `{name}`" if name else "default profile"
         raise InputError(f"There is no AiiDA {which}: run `msml setup` first.") from None
-
-
-def _check_unused(label: str) -> None:
-    from aiida import orm
-
-    if used := orm.QueryBuilder().append(orm.Node, filters={"label": label}, project="id").first(flat=True):
-        raise InputError(f"Node {used} already has the label `{label}`: choose another.")
 
 
 def _show(result: Result, as_json: bool) -> None:

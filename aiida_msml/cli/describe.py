@@ -4,9 +4,8 @@ from typing import Any
 
 from aiida import orm
 
-from aiida_msml.cli.analysis import describe_decay_modes
 from aiida_msml.cli.common import Result
-from aiida_msml.cli.kinetics import describe_kinetics
+from aiida_msml.cli.findings import describe_decay_modes, describe_kinetics
 from aiida_msml.cli.progress import running_jobs
 from aiida_msml.cli.trial import describe_trial
 from aiida_msml.data_types import DatasetData, EnsembleData, InitialConditionsData, ModelData, NormalModesData

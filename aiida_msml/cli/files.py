@@ -8,6 +8,7 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import INPUT_FILE, OUTPUT_FILE, Result, check_writable, command
+from aiida_msml.cli.trajectories import import_trajectories_command
 from aiida_msml.engine.errors import InputError
 
 
@@ -65,7 +66,7 @@ def import_model_command(path: Path, states: int | None, label: str | None) -> R
 
     with tempfile.TemporaryDirectory() as scratch:  # a bad file is refused before anything is stored
         convert_model(path, Path(scratch) / "model.safetensors", states)
-    return describe_data(import_model(orm.SinglefileData(path.resolve()), orm.Dict({"states": states})), label)
+    return describe_data(import_model(orm.SinglefileData(path.absolute()), orm.Dict({"states": states})), label)
 
 
 def _import_starts(kind: Any, path: Path, label: str | None, options: dict[str, Any]) -> Result:
@@ -106,7 +107,13 @@ def import_conditions_command(path: Path, label: str | None, **options: Any) -> 
     return _import_starts(InitialConditionsData, path, label, options)
 
 
-for _command in (import_dataset_command, import_model_command, import_modes_command, import_conditions_command):
+for _command in (
+    import_dataset_command,
+    import_model_command,
+    import_modes_command,
+    import_conditions_command,
+    import_trajectories_command,
+):
     import_.add_command(_command)
 
 

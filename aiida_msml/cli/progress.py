@@ -1,6 +1,7 @@
 """What a running process is doing, and following it to its end."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from aiida import orm
@@ -10,18 +11,23 @@ from rich.text import Text
 from aiida_msml.cli.daemon import daemon_is_alive
 from aiida_msml.engine.errors import CalculationError
 from aiida_msml.engine.settings.jobs import PROGRESS_FILE
-from aiida_msml.workchains.lookup import ACTIVE, family_of, workchains_under
+from aiida_msml.workchains.lookup import ACTIVE, launched_by, workchains_under
 
-POLL_SECONDS = (0.3, 2.0)  # at first, and once a process has proved long
-
-
-def active_jobs(process: orm.ProcessNode) -> list[orm.CalcJobNode]:
-    family = (process, *family_of(process, filters=ACTIVE))
-    return [job for job in family if isinstance(job, orm.CalcJobNode) and not job.is_terminated]
+# A look at the progress takes a dozen queries, whose time the jobs here then lack. Asking for the end is cheap.
+LOOK_SECONDS, END_POLL_SECONDS = 2.0, 0.1
 
 
 def running_jobs(process: orm.ProcessNode) -> list[str]:
-    return [f"{job.label or job.process_label} {_state_of(job)}".strip() for job in active_jobs(process)]
+    return list(map(_in_brief, _active_jobs(process, workchains_under(process))))
+
+
+def _active_jobs(process: orm.ProcessNode, workchains: list[int]) -> list[orm.CalcJobNode]:
+    family = (process, *launched_by(workchains, filters=ACTIVE))
+    return [job for job in family if isinstance(job, orm.CalcJobNode) and not job.is_terminated]
+
+
+def _in_brief(job: orm.CalcJobNode) -> str:
+    return f"{job.label or job.process_label} {_state_of(job)}".strip()
 
 
 def _state_of(job: orm.CalcJobNode) -> str:
@@ -32,8 +38,9 @@ def _state_of(job: orm.CalcJobNode) -> str:
     if job.computer and job.computer.transport_type != "core.local":
         state = job.get_scheduler_state()
         return f"({state.value if state else 'on its way'} on {job.computer.label})"
-    progress = Path(folder or "") / PROGRESS_FILE
-    return progress.read_text() if folder and progress.exists() else ""
+    with suppress(FileNotFoundError):
+        return (Path(folder) / PROGRESS_FILE).read_text() if folder else ""
+    return ""
 
 
 def _last_error(job: orm.CalcJobNode) -> str:
@@ -49,11 +56,12 @@ def _cause(entry: orm.Log) -> str:
 def follow(process: orm.ProcessNode) -> None:
     console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
     console.print(f"Following process {process.pk}. Ctrl-C or closing the terminal leaves it running.")
-    last_seen, started = 0, time.monotonic()
+    last_seen = 0
     with console.status("") as spinner:
         while True:
-            finished, jobs = process.is_terminated, active_jobs(process)
-            reports = {"dbnode_id": {"in": workchains_under(process)}, "levelname": "REPORT"}
+            finished, workchains = process.is_terminated, workchains_under(process)
+            jobs = _active_jobs(process, workchains)
+            reports = {"dbnode_id": {"in": workchains}, "levelname": "REPORT"}
             troubles = {"dbnode_id": {"in": [0, *(job.pk for job in jobs)]}, "levelname": "ERROR"}
             filters = {"and": [{"id": {">": last_seen}}, {"or": [reports, troubles]}]}
             for entry in orm.Log.collection.find(filters, order_by=[{"id": "asc"}]):
@@ -74,5 +82,7 @@ def follow(process: orm.ProcessNode) -> None:
                     f"`msml resume {process.pk}`."
                 )
             if console.is_terminal:
-                spinner.update(Text(", ".join(running_jobs(process))))
-            time.sleep(POLL_SECONDS[time.monotonic() > started + 20])
+                spinner.update(Text(", ".join(map(_in_brief, jobs))))
+            next_look = time.monotonic() + LOOK_SECONDS
+            while time.monotonic() < next_look and not process.is_terminated:
+                time.sleep(END_POLL_SECONDS)

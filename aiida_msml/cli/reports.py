@@ -7,8 +7,10 @@ from aiida_msml.cli.common import Result, check_writable
 from aiida_msml.engine.errors import InputError
 
 
-def check_report_path(path: Path) -> None:
-    """An earlier report may be replaced, but no other kind of file."""
+def check_report_path(path: Path, waits: bool = True) -> None:
+    """An earlier report may be replaced, but no other kind of file. Only a command that `waits` writes one."""
+    if not waits:
+        raise InputError(f"This command would end without writing {path.name}: leave out `-o`, and use `msml report`.")
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page: give {path.name} the suffix .html.")
     check_writable(path, force=True)

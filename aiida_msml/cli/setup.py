@@ -32,6 +32,7 @@ def setup(name: str | None, **options: Any) -> Result:
     from aiida import load_profile
     from aiida.manage import get_config
 
+    from aiida_msml.calculations.base import ENGINE
     from aiida_msml.cli import codes
     from aiida_msml.cli.daemon import ensure_daemon
     from aiida_msml.workchains.resources import LOCAL_CODE
@@ -47,7 +48,7 @@ def setup(name: str | None, **options: Any) -> Result:
         _create_profile(config, name)
     load_profile(name, allow_switch=True)
     computer = codes.local_computer(Path(config.dirpath) / "scratch" / name)
-    code = codes.ensure_code(computer, LOCAL_CODE, str(Path(SCRIPTS) / codes.ENGINE))
+    code = codes.ensure_code(computer, LOCAL_CODE, str(Path(SCRIPTS) / ENGINE))
     ensure_daemon()
     result = {"profile": name, "folder": str(config.dirpath), "daemon": "running"}
     return {**result, **(_add_code(**options) if given else {"code": code.full_label, "uuid": code.uuid})}
@@ -63,6 +64,7 @@ def _add_code(
     **options: Any,
 ) -> Result:
     from aiida_msml.calculations import CheckCalculation
+    from aiida_msml.calculations.base import ENGINE
     from aiida_msml.cli import codes
     from aiida_msml.cli.launch import launch
     from aiida_msml.engine.settings.jobs import CHECK_SECONDS
@@ -75,7 +77,7 @@ def _add_code(
     asked = {name: options.pop(name) for name in ("queue", "account", "gpus")}
     request = StageResources.parse({**asked, "cores": 1, "hours": CHECK_SECONDS / 3600})
     options["scheduler"] = scheduler and f"core.{scheduler}"
-    path = program or engine or codes.ENGINE
+    path = program or engine or ENGINE
     code = codes.register(computer, label, path, "\n".join(prepend), None if program else request, **options)
     named = {"code": code.full_label, "uuid": code.uuid}
     if program:

@@ -15,6 +15,7 @@ from aiida_msml.cli.common import INPUT_FILE, Result, command
 @common.electron_options
 @common.set_option
 @common.resource_options
+@common.jobs_option
 @common.label_option
 @common.detach_option
 def label(
@@ -89,11 +90,7 @@ def train(
     def finish(job: Any) -> Result:
         summary = job.outputs.summary
         facts = {key: summary[key] for key in ("steps", "stopped_by", "seconds")}
-        return {
-            **describe_data(job.outputs.model),
-            **facts,
-            "validation_mae": summary["validation"]["mae"],
-        }
+        return {**describe_data(job.outputs.model), **facts, "validation_mae": summary["validation"]["mae"]}
 
     stage, files = common.stage_inputs(resources), GivenFiles()
     inputs = {"dataset": files.dataset(dataset), **({} if model is None else {"start": model})}
@@ -123,11 +120,7 @@ def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result
 
     def finish(process: Any) -> Result:
         errors = process.outputs.errors
-        return {
-            "uuid": errors.uuid,
-            "pk": errors.pk,
-            **describe_errors(errors),
-        }
+        return {"uuid": errors.uuid, "pk": errors.pk, **describe_errors(errors)}
 
     return launch(builder, detach, finish, files=files)
 
@@ -142,6 +135,7 @@ def evaluate(model: str, dataset: str, detach: bool, **resources: Any) -> Result
 @common.protocol_option
 @common.set_option
 @common.resource_options
+@common.jobs_option
 @common.label_option
 @common.detach_option
 def dynamics(

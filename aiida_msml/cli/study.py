@@ -40,7 +40,13 @@ def init(
         **{key: value for key, value in options.items() if value is not None},
     }
     output.write_text(new_study_text(molecules, output, chosen), encoding="utf-8")
-    return {"study": str(output), "next": shlex.join(["msml", "run", str(output)])}
+    run_it = shlex.join(["msml", "run", str(output)])
+    return {
+        "study": str(output),
+        "note": "Choose the method and its active space under `reference`: the defaults suit few molecules.",
+        "next": f"{run_it} --dry-run",
+        "then": run_it,
+    }
 
 
 @command()
@@ -72,7 +78,7 @@ def run(
     if protocol:
         content["protocol"] = protocol
     if output:
-        check_report_path(output)
+        check_report_path(output, waits=not (detach or dry_run))
 
     def finish(process: Any) -> Result:
         path = output or study.with_name(f"{study.stem}-{process.pk}.html")
@@ -106,7 +112,7 @@ def resume(node: str, output: Path | None, assignments: tuple[str, ...], label: 
 
     study, overrides = describe.find_process(node), parse_assignments(assignments)
     if output:
-        check_report_path(output)
+        check_report_path(output, waits=not detach)
 
     def finish(process: Any) -> Result:
         path = output or Path(f"report-{process.pk}.html")

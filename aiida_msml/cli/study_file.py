@@ -18,6 +18,7 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import Settings, merge
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.workchains import StudyWorkChain
+from aiida_msml.workchains.base import MAX_JOBS
 from aiida_msml.workchains.builders import with_stated_electrons
 from aiida_msml.workchains.lookup import find_data
 from aiida_msml.workchains.protocols import DEFAULT_PROTOCOL, load_protocol
@@ -34,9 +35,9 @@ class StartSettings(Settings):
 
 
 class StudyFile(StudySettings):
-    structures: Files = Field(min_length=1, max_length=100)
+    structures: Files = Field(min_length=1, max_length=MAX_JOBS)
     """XYZ or other files that ASE reads, relative to the study file: one per isomer, with atoms in the same order."""
-    products: Files = Field([], max_length=100)
+    products: Files = Field([], max_length=MAX_JOBS)
     """Likewise, minima that the composite initial set samples, but where no trajectory starts."""
     crossing: str | None = None
     """Likewise, the crossing point of the composite set, in place of a search for it."""
@@ -111,7 +112,11 @@ def new_study_text(molecules: Sequence[Path], output: Path, chosen: Mapping[str,
     study.reference.check_thoroughly(molecule)
     study.check_dynamics(molecule.n_atoms)
     spelled_out = merge(given, {"reference": study.reference.model_dump(mode="json", exclude_none=True)})
-    lines = [f"# A study of {molecule.formula}. Units are eV, Angstrom and fs; states and atoms count from 0."]
+    lines = [
+        f"# A study of {molecule.formula}. Units are eV, Angstrom and fs; states and atoms count from 0.",
+        "# Choose `reference` with care. An active space that is too small makes the energies jump, and no model can",
+        "# learn those. `msml run --dry-run` on this file shows the active orbitals, the excitations and the cost.",
+    ]
     for name in dict.fromkeys(["structures", *SHOWN, *given]):
         lines += ["", *_entry(study, name, spelled_out, SHOWN.get(name) or ())]
     return "\n".join(lines) + "\n"

@@ -18,7 +18,7 @@ def plain(value: Any) -> str:
 def table(rows: list[dict[str, Any]]) -> str:
     """Numbers stand to the right. Empty columns are left out, and so are UUIDs, since the pk is shorter."""
     columns = []
-    for name in rows[0]:
+    for name in dict.fromkeys(name for row in rows for name in row):
         values = [row.get(name) for row in rows]
         if name != "uuid" and any(value is not None for value in values):
             cells = [name, *(" ".join(plain(value).split()) for value in values)]

@@ -7,7 +7,6 @@ import click
 
 from aiida_msml.cli import common
 from aiida_msml.cli.common import Result, command
-from aiida_msml.cli.files import import_
 
 MOST_SHOWN = 50
 
@@ -44,8 +43,3 @@ def import_trajectories_command(paths: tuple[Path, ...], label: str | None, **se
         "more_warnings": max(len(warnings) - MOST_SHOWN, 0) or None,
         "warnings_pk": warnings.pk if len(warnings) else None,
     }
-
-
-import_.add_command(import_trajectories_command)
-
-COMMANDS = (import_,)

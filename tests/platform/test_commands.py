@@ -13,8 +13,11 @@ from aiida.engine import run_get_node
 from aiida_msml.calculations import LabelCalculation
 from aiida_msml.cli.settings_text import parse_assignments, read_yaml
 from aiida_msml.cli.study_file import study_builder
+from aiida_msml.cli.tables import table
+from aiida_msml.data_types import DatasetData
 from aiida_msml.engine.formats.extxyz import read_extxyz
 from aiida_msml.workchains import StudyWorkChain
+from aiida_msml.workchains.lookup import find_data
 from aiida_msml.workchains.protocols import PROTOCOLS
 from tests.platform.conftest import EXAMPLES
 
@@ -40,7 +43,8 @@ def test_help_and_the_daemons_modules_load_no_heavy_library():
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_new_study_file_builds_as_it_is_and_with_its_comments_removed(msml, tmp_path, protocol):
     path = tmp_path / "study.yaml"
-    msml("init", METHANIMINIUM, "-o", path, "--protocol", protocol, "--set", "dynamics.duration=50")
+    written = msml("init", METHANIMINIUM, "-o", path, "--protocol", protocol, "--set", "dynamics.duration=50")
+    assert written["next"].endswith("--dry-run") and "--dry-run" in path.read_text()
     settings = study_builder(read_yaml(path), tmp_path).settings.get_dict()
     assert (settings["charge"], settings["dynamics"]["duration"]) == (1, 50)
     assert settings["learning"]["trust"]["required"] == (protocol != "published")
@@ -86,50 +90,46 @@ def test_export_import_train_evaluate_and_dynamics(msml, study, folder, tmp_path
     assert "No trust check" in (tmp_path / "dynamics.html").read_text()
 
 
-def test_casscf_labels_keep_their_orbitals(msml, tmp_path):
-    labelled = msml("label", METHANIMINIUM, "--set", "basis=sto-3g")
-    assert (labelled["size"], labelled["failed"]) == (1, 0)
-    assert orm.load_node(labelled["uuid"]).frames()[0].orbitals.shape == (1, 14, 2)
-    msml("export", labelled["uuid"], tmp_path / "labels.extxyz")
-    msml("export", labelled["uuid"], tmp_path / "start.molden")
+def test_a_detached_job_can_be_followed_and_casscf_labels_keep_their_orbitals(msml, tmp_path):
+    submitted = msml("label", METHANIMINIUM, "--set", "basis=sto-3g", "--label", "labels", "--detach")
+    followed = msml("status", submitted["uuid"], "--follow")
+    assert (followed["state"], followed["size"], followed["failed"]) == ("finished", 1, 0)
+    assert msml("status")["processes"][0]["pk"] == submitted["pk"]
+    labelled = find_data("labels", DatasetData)  # its job has that label too
+    assert labelled.uuid == followed["dataset"] and labelled.frames()[0].orbitals.shape == (1, 14, 2)
+    msml("export", labelled.uuid, tmp_path / "labels.extxyz")
+    msml("export", labelled.uuid, tmp_path / "start.molden")
     assert "[MO]" in (tmp_path / "start.molden").read_text()
     [frames] = read_extxyz(tmp_path / "labels.extxyz")
-    assert frames.level == labelled["level"] and 5 < np.diff(frames.energies)[0, 0] < 15
+    assert frames.level == labelled.base.attributes.get("level") and 5 < np.diff(frames.energies)[0, 0] < 15
 
 
-def test_a_single_reference_study_decays_at_a_small_gap_and_exports_its_orbitals(msml, tmp_path):
-    msml("init", METHANIMINIUM, "-o", tmp_path / "cis.yaml", "--set", "reference={method: cis, basis: sto-3g}")
-    learning = (
-        "{initial_set: {max_points: 10}, training_steps: 30, trajectories: 4, trust: {frames: 4}, max_iterations: 1}"
-    )
-    result = msml(
-        "run", tmp_path / "cis.yaml", f"--set=learning={learning}", "--set=dynamics={trajectories: 2, duration: 2}"
-    )
-    assert orm.load_node(result["ensemble"]).creator.outputs.summary["decay_gap"] == 0.2
-    msml("export", result["pk"], tmp_path / "start.molden")
-    assert "[MO]" in (tmp_path / "start.molden").read_text()
+def test_a_model_of_single_reference_labels_decays_at_a_small_gap(msml, tmp_path):
+    (path := tmp_path / "h2.xyz").write_text("".join(f"2\n\nH 0 0 0\nH 0 0 0.7{digit}\n" for digit in range(6)))
+    labelled = msml("label", path, "--set=method=cis", "--set=basis=sto-3g", "--cores=1")
+    model = msml("train", labelled["pk"], "--set=steps=20", "--set=network.hidden=[8]", "--cores=1")
+    path.write_text("2\nProperties=species:S:1:pos:R:3:velocities:R:3\nH 0 0 0 0 0 0\nH 0 0 0.73 0 0 0.001\n")
+    starts = msml("import", "initial-conditions", path, "--velocity-unit=angstrom/fs")
+    brief = ("--set=duration=0.1", "--set=time_step=0.05", "--cores=1")
+    ensemble = msml("dynamics", model["pk"], "--initial-conditions", starts["pk"], *brief)
+    assert orm.load_node(ensemble["pk"]).creator.outputs.summary["decay_gap"] == 0.2
 
 
-def test_a_detached_job_can_be_followed(msml, folder):
-    submitted = msml("label", folder / "water.xyz", "--set", "method=morse", "--detach")
-    followed = msml("status", submitted["uuid"], "--follow")
-    assert followed["state"] == "finished" and orm.load_node(followed["dataset"]).size == 1
-    assert msml("status")["processes"][0]["pk"] == submitted["pk"]
+def test_a_table_has_a_column_that_only_a_later_row_fills():
+    assert table([{"trial": "a"}, {"trial": "b", "rate": 0.5}]).split() == ["trial", "rate", "a", "-", "b", "0.5"]
 
 
 @pytest.mark.parametrize(
-    ("change", "status", "reason"),
+    ("mishap", "status", "reason"),
     [
-        ({"engine_version": orm.Str}, 310, "needs aiida-msml 0.0"),
-        ({"append_text": "rm summary.json; echo 'node lost' >&2"}, 300, "node lost"),
-        ({"append_text": "head -c 900 dataset.h5 > cut; mv cut dataset.h5"}, 301, "dataset.h5"),
+        ("rm summary.json; echo 'node lost' >&2", 300, "node lost"),
+        ("head -c 900 dataset.h5 > cut; mv cut dataset.h5", 301, "dataset.h5"),
     ],
 )
-def test_a_job_that_goes_wrong_fails_with_the_reason_and_is_not_cached(msml, code, folder, change, status, reason):
+def test_a_job_that_goes_wrong_fails_with_the_reason_and_is_not_cached(msml, code, folder, mishap, status, reason):
     geometries = orm.load_node(msml("import", "dataset", folder / "water.xyz")["uuid"])
-    inputs = {"engine_version": orm.Str("0.0")} if "engine_version" in change else {"metadata": {"options": change}}
-    settings = {"reference": {"method": "morse"}}
-    outputs, job = run_get_node(LabelCalculation, code=code, settings=settings, geometries=geometries, **inputs)
+    inputs = {"settings": {"reference": {"method": "morse"}}, "metadata": {"options": {"append_text": mishap}}}
+    outputs, job = run_get_node(LabelCalculation, code=code, geometries=geometries, **inputs)
     assert job.exit_status == status and reason in job.exit_message and "dataset" not in outputs
     assert not job.base.caching.is_valid_cache
     assert json.loads(job.base.repository.get_object_content("job.json"))["settings"] == job.inputs.settings.get_dict()

@@ -88,6 +88,12 @@ def test_a_bad_structure(refuse, tmp_path, text, cause):
     assert not (tmp_path / "study.yaml").exists()
 
 
+def test_options_that_would_mislead_or_do_nothing(refuse, folder):
+    refuse("taken for a pk", "import", "dataset", folder / "water.xyz", "--label", 2027)
+    refuse("without writing page.html", "run", folder / "toy.yaml", "-o", "page.html", "--detach")
+    refuse("No such option", "train", folder / "water.xyz", "--jobs", 2)
+
+
 def test_inputs_that_do_not_fit_a_model(refuse, study, folder, tmp_path):
     water, other = folder / "water.xyz", EXAMPLES / "methaniminium.xyz"
     refuse("knows H, O, but CH4N contains C, N", "dynamics", study.pk, "--structure", other)

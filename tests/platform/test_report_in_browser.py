@@ -13,7 +13,7 @@ from aiida.engine import run_get_node
 from playwright.sync_api import sync_playwright
 
 from aiida_msml.calculations import KineticsCalculation
-from aiida_msml.cli.kinetics import describe_kinetics
+from aiida_msml.cli.findings import describe_kinetics
 from aiida_msml.data_types import EnsembleData, KineticsData
 from aiida_msml.report.charts import csv_text
 from tests.engine.planted import BY_TORSION, isomerising, planted_file

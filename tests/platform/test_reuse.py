@@ -154,7 +154,8 @@ def test_a_model_that_differs_and_another_engine_are_reported(old_studies):
 
 def test_an_imported_model_is_refused_but_starts_a_chain_also_of_a_restarted_job(msml, old_studies, tmp_path):
     msml("export", old_studies[0].pk, tmp_path / "model.safetensors")
-    imported = msml("import", "model", tmp_path / "model.safetensors")["pk"]
+    (link := tmp_path / "model.safetensors").symlink_to(link.rename(tmp_path / "blob"))  # as a data store keeps it
+    imported = msml("import", "model", link)["pk"]
     assert "was imported" in msml("rebuild", imported, succeeds=False)["error"]
 
     # A step multiplies the weights by 1 - rate x decay, which falls far below -1 until the restart lowers the rate.

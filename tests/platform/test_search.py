@@ -35,6 +35,8 @@ def test_a_search_outlives_a_trial_that_diverges_and_ranks_the_rest(msml, datase
     assert search.outputs.training_settings["optimiser"]["rate"] == 0.03
     *first_wave, last = sorted((node for node in search.called if "job" in node.inputs), key=lambda node: node.pk)
     assert len(first_wave) == 2 and all(job.mtime < last.ctime for trial in first_wave for job in trial.called)
+    rates = [job.inputs.settings["optimiser"]["rate"] for job in sorted(first_wave[0].called, key=lambda job: job.pk)]
+    assert rates == pytest.approx([1e9, 3e8, 9e7, 2.7e7]) and "did not help" in failed["reason"]
 
     errors = orm.load_node(msml("evaluate", found["uuid"], dataset.pk)["uuid"])
     assert errors["r2"]["coupling"] > 0 and errors["mae"]["oscillator_strength"] > 0

@@ -13,6 +13,7 @@ from aiida_msml.cli.common import Result, command
 @common.protocol_option
 @common.set_option
 @common.resource_options
+@common.jobs_option
 @common.label_option
 @common.detach_option
 def search(
@@ -43,4 +44,4 @@ def search(
     return launch(builder, detach, finish, label, files)
 
 
-COMMANDS: tuple[click.Command, ...] = (search,)
+COMMANDS = (search,)
