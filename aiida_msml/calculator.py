@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, all_changes
+from ase.outputs import Properties, all_outputs
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Potential, Runtime
@@ -56,14 +57,18 @@ class ModelCalculator(Calculator):
         states = range(potential.n_states) if "state_forces" in properties else [state]
         found = potential.evaluate_states(self.atoms.positions[None], states)
         energies, forces = np.array(found.energies[0]), -found.gradients[0]
-        self.results.update(
-            energy=float(energies[state]),
-            free_energy=float(energies[state]),
-            forces=forces[states.index(state)],
-            state_energies=energies,
+        self.results = {
+            "energy": float(energies[state]),
+            "free_energy": float(energies[state]),
+            "forces": forces[states.index(state)],
+            "state_energies": energies,
             **({"state_forces": forces} if "state_forces" in properties else {}),
             **{name: np.array(values[0]) for name in EXTRAS if (values := getattr(found, name)) is not None},
-        )
+        }
+
+    def export_properties(self) -> Properties:
+        """For `Atoms.get_properties`, which refuses any name that ASE does not know."""
+        return Properties({name: value for name, value in self.results.items() if name in all_outputs})
 
     def _potential_for(self, atoms: Any) -> Potential:
         if atoms.pbc.any():

@@ -54,6 +54,13 @@ def test_forces_are_the_slopes_of_the_chosen_state(ethane):
         np.testing.assert_allclose(every[state], numerical, atol=0.01 * abs(numerical).max())
 
 
+def test_no_result_outlives_its_geometry(ethane):
+    ethane.calc.get_property("state_forces", ethane)
+    ethane.rattle(0.05, seed=0)
+    forces = ethane.get_properties(["forces"])["forces"]
+    np.testing.assert_allclose(ethane.calc.get_property("state_forces", ethane)[1], forces, atol=1e-6)
+
+
 def test_the_results_have_all_that_the_model_has_learned(ethane):
     potential = load_potential(ethane.calc.path, ETHANE, Runtime())
     potential.include(potential.offers)
