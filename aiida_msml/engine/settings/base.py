@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from aiida_msml.engine.errors import InputError
 
+# The groups that are off unless they are given, so that null turns them off again.
+OPTIONAL_GROUPS = frozenset({"committee", "composite", "excitation_window", "thermostat"})
+
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The end of a sentence that refuses `name`: the nearest valid name, or else all of them."""
@@ -78,9 +81,10 @@ def _sentence(error: Mapping[str, Any]) -> str:
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `overrides` laid over it, group by group. A null group is an empty one."""
+    """`base` with `overrides` laid over it, group by group. A null group is an empty one, unless it is optional."""
     merged = dict(base)
     for key, value in overrides.items():
-        into_group = isinstance(merged.get(key), Mapping) and (value is None or isinstance(value, Mapping))
+        is_empty = value is None and key not in OPTIONAL_GROUPS
+        into_group = isinstance(merged.get(key), Mapping) and (is_empty or isinstance(value, Mapping))
         merged[key] = merge(merged[key], value or {}) if into_group else value
     return merged
