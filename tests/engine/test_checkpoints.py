@@ -61,13 +61,14 @@ def test_a_torn_journal_keeps_its_whole_entries_and_takes_more(tmp_path_factory,
 
 @pytest.mark.parametrize(
     "recipe",
-    [{"steps": 45}, {"steps": 45, "optimiser": {"kind": "adamw", "schedule": "plateau", "patience": 1, "rate": 0.1}}],
+    [{"steps": 18}, {"steps": 45, "optimiser": {"kind": "adamw", "schedule": "plateau", "patience": 1, "rate": 0.1}}],
 )
 def test_resumed_training_equals_uninterrupted_training(frames, tmp_path, recipe):
     settings = TrainingSettings.parse({**SMALL, **recipe})
     whole = fit([frames], settings, Runtime())
     resumed, jobs = in_pieces(lambda saved: fit([frames], settings, Runtime(checkpoints=saved)), tmp_path)
     assert jobs == whole.steps == resumed.steps and resumed.history == whole.history
+    assert len({check["rate"] for check in whole.history}) > 1
     for ours, theirs in zip(resumed.model.layers, whole.model.layers, strict=True):
         assert all(np.array_equal(*pair) for pair in zip(ours, theirs, strict=True))
 
@@ -83,9 +84,10 @@ def test_a_resumed_cross_validation_keeps_its_folds(frames, tmp_path):
 def test_resumed_labels_equal_uninterrupted_ones_and_none_is_computed_twice(tmp_path):
     positions = np.array([[0, 0, 0], [0.6, 0.76, 0], [0.6, -0.76, 0]]) * np.linspace(1, 1.2, 4)[:, None, None]
     frames = Frames.unlabelled(water_modes().molecule, positions, make_origins(4, ""))
+    reference = CasscfSettings.parse({"basis": "sto-3g", "active_space": {"indices": [4, 5]}})
 
     def labels(checkpoints):
-        with closing(CasscfSettings(basis="sto-3g").build(frames.molecule, Runtime(checkpoints=checkpoints))) as method:
+        with closing(reference.build(frames.molecule, Runtime(checkpoints=checkpoints))) as method:
             return label(method, frames, 2)[0]
 
     whole, (resumed, jobs) = labels(Checkpoints()), in_pieces(labels, tmp_path)
@@ -106,8 +108,8 @@ def test_the_engine_survives_sigkill_a_double_start_and_foreign_checkpoints(tmp_
     positions = np.array([[0, 0, 0], [0.6, 0.76, 0], [0.6, -0.76, 0]]) * np.linspace(1, 1.1, 12)[:, None, None]
     write_dataset(tmp_path / "in.h5", [Frames.unlabelled(water_modes().molecule, positions, make_origins(12, ""))])
 
-    def start(basis):
-        settings = {"reference": {"method": "cis", "basis": basis}}
+    def start(basis, states=2):
+        settings = {"reference": {"method": "cis", "basis": basis, "states": states}}
         job = {"task": "label", "settings": settings, "files": {"geometries": ["in.h5"]}}
         if not (path := tmp_path / f"{basis}.json").exists():
             path.write_text(json.dumps(job))
@@ -124,5 +126,5 @@ def test_the_engine_survives_sigkill_a_double_start_and_foreign_checkpoints(tmp_
     [small] = read_dataset(tmp_path / "dataset.h5")
     [journal] = (tmp_path / CHECKPOINT_FOLDER).glob("*/*")
     assert len(small) == recalled() == len(Checkpoints(journal.parent).replay(journal.name)) == 12
-    assert start("3-21g").wait() == 0 and recalled() == 0
+    assert start("3-21g", states=1).wait() == 0 and recalled() == 0
     assert (read_dataset(tmp_path / "dataset.h5")[0].energies[:, 0] < small.energies[:, 0] - 1).all()

@@ -47,13 +47,13 @@ def test_morse_couplings_turn_the_states(seed):
 
 
 def test_casscf_extras_match_pyscf():
-    reference = casscf(4, 3, states=3, basis="6-31G")
+    reference = casscf(4, 3, states=3)
     _, found = with_extras(reference, WATER, EXTRAS, [2, 0])
     _, plain = with_extras(reference, WATER, (), [2, 0])
     assert plain.couplings is None and plain.oscillator_strengths is None
     assert found.gradients == pytest.approx(plain.gradients, abs=1e-10)
 
-    field = scf.RHF(mole_of(WATER, BENT, "6-31G")).run()
+    field = scf.RHF(mole_of(WATER, BENT, "sto-3g")).run()
     stock = mcscf.CASSCF(field, 3, 4).fix_spin_(shift=1.0, ss=0).state_average([1 / 3] * 3).set(conv_tol=1e-12)
     stock.kernel(mcscf.project_init_guess(stock, np.hstack([field.mo_coeff[:, :3], found.orbitals[0]])))
     active = stock.mo_coeff[:, 3:6]
@@ -106,9 +106,9 @@ def test_single_excitations_refuse_couplings(method):
 
 
 def test_the_journal_tells_requests_with_other_extras_apart(tmp_path):
-    triplet = replace(WATER, multiplicity=3)
+    triplet, reference = replace(WATER, multiplicity=3), casscf(4, 4, indices=[3, 4, 5, 6])
     runs = [
-        with_extras(casscf(4, 4), triplet, extras, checkpoints=Checkpoints(tmp_path)) for extras in ((), EXTRAS, EXTRAS)
+        with_extras(reference, triplet, extras, checkpoints=Checkpoints(tmp_path)) for extras in ((), EXTRAS, EXTRAS)
     ]
     assert [potential.recalled for potential, _ in runs] == [0, 0, 1]
     for name in EXTRAS:
