@@ -6,7 +6,11 @@ class InputError(ValueError):
 
 
 class CalculationError(RuntimeError):
-    """Valid input gave no usable result, such as an optimisation that did not converge."""
+    """Valid input gave no usable result, such as a window in which no sample absorbs."""
+
+
+class OptimisationError(CalculationError):
+    """One search for a geometry failed. Others in the same job may still succeed."""
 
 
 class DivergedError(CalculationError):

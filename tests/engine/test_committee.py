@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.potentials.committee import Committee
 from aiida_msml.engine.potentials.labelling import label
-from aiida_msml.engine.potentials.learned.committee import Committee
 from aiida_msml.engine.records.ensemble import Outcome
 from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.sampling.thresholds import thresholds_for

@@ -11,7 +11,6 @@ from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import load_potential
 from aiida_msml.engine.potentials.learned.cpu_potential import CpuPotential
 from aiida_msml.engine.potentials.learned.descriptor import DistanceDescriptor
-from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential
 from aiida_msml.engine.records.frames import EXTRAS
 from aiida_msml.engine.records.model import Model, read_model
 from aiida_msml.engine.records.molecule import Molecule
@@ -91,10 +90,8 @@ def test_numba_and_torch_agree(tmp_path, kind):
     positions = ethane(5).positions
     positions[3, 2, 1] = np.nan
     found = []
-    for potential in (
-        load_potential(main, ETHANE, Runtime(), auxiliary),
-        TorchPotential(main, ETHANE, "cpu", auxiliary),
-    ):
+    for device in ("cpu", "cpu:0"):
+        potential = load_potential(main, ETHANE, Runtime(device=device), auxiliary)
         potential.include(EXTRAS)
         found.append(potential.evaluate_states(positions, [2, 0]))
     for name in ("energies", "gradients", "auxiliary_energies", *EXTRAS):

@@ -14,7 +14,7 @@ from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import activations, load_potential, torch_backend
 from aiida_msml.engine.potentials.learned.cpu_potential import CpuPotential
 from aiida_msml.engine.potentials.learned.descriptor import AniDescriptor
-from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential, torchani_descriptor
+from aiida_msml.engine.potentials.learned.torch_potential import torchani_descriptor
 from aiida_msml.engine.records.model import Model, ModelCard, System, read_card, read_model, write_model
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.training import DescriptorSettings, NetworkSettings
@@ -103,7 +103,7 @@ def test_invariant_to_rotation_translation_and_permutation(seed, shift, order):
     np.testing.assert_allclose(after.gradients, before.gradients[:, :, order] @ rotation, atol=5e-5)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu:0", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize(("kind", "activation"), [*zip(KINDS, ["celu", "gelu", "gelu", "gelu"], strict=True)])
 @pytest.mark.parametrize("asked", [0, 1, 4])
 def test_numba_and_torch_agree(tmp_path, kind, activation, asked, device):
@@ -112,7 +112,7 @@ def test_numba_and_torch_agree(tmp_path, kind, activation, asked, device):
     positions, wanted = geometries(70), np.random.default_rng(0).integers(3, size=(70, asked))
     positions[3, 2, 1], positions[40, 0, 0] = np.nan, np.inf
     ours = load_potential(main, MOLECULE, Runtime(), auxiliary).evaluate(positions, wanted)
-    other = TorchPotential(main, MOLECULE, device, auxiliary)
+    other = load_potential(main, MOLECULE, Runtime(device=device), auxiliary)
     theirs = other.evaluate(other.backend.put(positions), other.backend.put(wanted))
     for name in ("energies", "gradients", "auxiliary_energies"):
         values = getattr(ours, name)

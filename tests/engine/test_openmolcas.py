@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.external.batch import Answer, LabelFailure
+from aiida_msml.engine.external.batch import Answer
 from aiida_msml.engine.external.starts import Guides, active_overlap, completed, pack_orbitals
 from aiida_msml.engine.formats.openmolcas_log import Log
 from aiida_msml.engine.formats.openmolcas_orbitals import read_orbitals, write_orbitals
 from aiida_msml.engine.potentials.base import Runtime
+from aiida_msml.engine.potentials.failures import LabelError
 from aiida_msml.engine.records.frames import EXTRAS
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.external import TEMPLATE_FOLDER, OpenMolcasSettings
@@ -98,19 +99,25 @@ def test_a_swapped_active_space_fails_and_so_do_its_heirs():
     assert [call.start for call in batch.calls] == [None, 0, 1, 1] and batch.waves() == [[0], [1], [2, 3]]
     batch.labels_of(0, answer())
     for number in (1, 2):
-        with pytest.raises(LabelFailure, match="active space lost"):
+        with pytest.raises(LabelError, match="active space lost"):
             batch.labels_of(number, answer([0, 1, 2, 4, 3, 5, 6]))
     [label] = batch.labels_of(3, answer([1, 0, 2, 3, 5, 4, 6]))
 
     guided = batch_of(frames_of(WATER, stretched[3]), [replace(label, level=batch.reference.level)])
-    with pytest.raises(LabelFailure, match="active space lost"):
+    with pytest.raises(LabelError, match="active space lost"):
         guided.labels_of(0, answer([0, 1, 2, 3, 4, 6, 5]))
+
+
+def test_frames_that_had_other_labels_still_start_from_one_another():
+    reference, files = resolved()
+    blocks = [frames_of(WATER, BENT), replace(frames_of(WATER, 1.01 * BENT), level="another")]
+    assert [call.start for call in reference.batch(files, blocks, [], False).calls] == [None, 0]
 
 
 def test_another_charge_and_intruders_never_pass():
     with pytest.raises(InputError, match=r"multiplicity \(0, 1\), not 2 with \(2, 1\)"):
         batch_of(frames_of(replace(WATER, charge=2), BENT)).labels_of(0, answer())
-    with pytest.raises(LabelFailure, match="intruder"):
+    with pytest.raises(LabelError, match="intruder"):
         log = CASPT2_LOG.replace("0.94879", "0.4") + "Happy landing!"
         batch_of(frames_of(WATER, BENT), template="xms-caspt2").labels_of(0, answer(log=log))
 

@@ -126,6 +126,22 @@ def test_a_path_ends_at_a_crossing_or_says_that_it_has_not_ended():
     assert len(frames) == 3 and summary["end"] is None and "has not ended" in summary["problem"]
 
 
+@pytest.mark.parametrize(
+    ("fails", "cause"),
+    [
+        (lambda count, gradients, bond: count > 1, "Hessian failed"),
+        (lambda count, gradients, bond: not gradients and bond > 1.05, "gap could not be computed"),
+    ],
+)
+def test_a_path_whose_end_cannot_be_confirmed_keeps_its_points_and_has_no_end(fails, cause):
+    def fail(positions, found):
+        factor = np.nan if fails(*found.gradients.shape[:2], pair_distances(positions)[0, 0]) else 1
+        return {"energies": factor * found.energies, "gradients": factor * found.gradients}
+
+    summary, frames, _ = explore(Altered(morse(), fail), kind="mep")
+    assert len(frames) > 1 and summary["end"] is None and cause in summary["problem"]
+
+
 def test_a_straight_start_leads_past_its_saddle_point_to_the_minimum():
     summary, frames, _ = explore(morse(), np.array([[0, 0, 0], [1.0, 0, 0], [-1.0, 0, 0]]), kind="mep", state=0)
     assert summary["end"] == "minimum"

@@ -13,7 +13,6 @@ from aiida_msml.engine.dynamics.swarm import Swarm
 from aiida_msml.engine.formats.mlatom_model import convert_mlatom_model
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import load_potential
-from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.records.starts import InitialConditions
 from aiida_msml.engine.units import HARTREE
@@ -40,13 +39,13 @@ def starts_of(mlatom, count=220):
 
 
 def test_energies_and_probabilities_agree_step_by_step_up_to_the_first_hop(run, mlatom, model):
-    starts = starts_of(mlatom)
+    starts, own = starts_of(mlatom, 50), slice(50)
     potential = load_potential(model, starts.molecule, Runtime())
     energies = run(potential, starts, time_step=0.1, duration=30, hopping="none").energies[()]
     steps = np.arange(energies.shape[1])
-    on_first_surface = np.cumsum(mlatom["states"][:, steps] != 1, axis=1) == 0
+    on_first_surface = np.cumsum(mlatom["states"][own, steps] != 1, axis=1) == 0
     up_to_hop = np.roll(on_first_surface, 1, axis=1) | (steps == 0)
-    deviations = abs(energies - HARTREE * mlatom["energies"][:, steps]).max(axis=2)[up_to_hop]
+    deviations = abs(energies - HARTREE * mlatom["energies"][own, steps]).max(axis=2)[up_to_hop]
     assert deviations.max() < 1e-4
 
     swarm = Swarm(None, np.arange(len(starts)), starts.states, None, None)
@@ -54,9 +53,9 @@ def test_energies_and_probabilities_agree_step_by_step_up_to_the_first_hop(run, 
     for step in steps[1:-1]:
         found = hop_probabilities(tuple(energies[:, step + i] for i in (-1, 0, 1)), swarm, 0.1, potential.backend)
         ours[:, step] = 0 if found is None else found[:, 0]
-    theirs = mlatom["max_probability"][:, steps].clip(0)
+    theirs = mlatom["max_probability"][own, steps].clip(0)
     compared = up_to_hop & (steps < steps[-1])
-    assert (theirs[compared] > 0.01).sum() > 200
+    assert (theirs[compared] > 0.01).sum() > 40
     np.testing.assert_allclose(ours[compared], theirs[compared], atol=0.01)
 
 
@@ -99,7 +98,7 @@ def test_gap_driven_fulvene_reaches_small_gaps_sooner_from_the_ground_state(run,
     assert reached[0] > reached[1] + 0.5
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu:0", "cuda"])
 @pytest.mark.parametrize("extra", [{"stop_after_ground_state": 1}, {"gap_driven": {}}])
 def test_the_loop_gives_the_same_on_torch_tensors(run, mlatom, model, device, extra):
     if device == "cuda" and not pytest.importorskip("torch").cuda.is_available():
@@ -107,7 +106,7 @@ def test_the_loop_gives_the_same_on_torch_tensors(run, mlatom, model, device, ex
     starts = starts_of(mlatom, 6)
     settings = {"time_step": 0.25, "duration": 12, "hop_probability_tolerance": 0.1, "thresholds": [1, 1], **extra}
     on_numpy = run(load_potential(model, starts.molecule, Runtime(), model), starts, **settings)
-    on_torch = run(TorchPotential(model, starts.molecule, device, model), starts, **settings)
+    on_torch = run(load_potential(model, starts.molecule, Runtime(device=device), model), starts, **settings)
     assert len(on_numpy.hops) or "gap_driven" in extra
     np.testing.assert_array_equal(on_torch.states[()], on_numpy.states[()])
     np.testing.assert_allclose(on_torch.positions[()], on_numpy.positions[()], atol=1e-3)

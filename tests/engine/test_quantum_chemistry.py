@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -11,11 +12,15 @@ from pyscf.tools import molden
 from scipy.spatial.transform import Rotation
 from threadpoolctl import threadpool_limits
 
+from aiida_msml.engine.jobs.job import Job
+from aiida_msml.engine.jobs.reference_tasks import run_label
 from aiida_msml.engine.potentials.base import Runtime
+from aiida_msml.engine.potentials.quantum_chemistry import newton
 from aiida_msml.engine.potentials.quantum_chemistry.basis import turn_orbitals
 from aiida_msml.engine.potentials.quantum_chemistry.integrals import Integrals
-from aiida_msml.engine.records.frames import Frames, make_origins
+from aiida_msml.engine.records.frames import Frames, make_origins, read_dataset, write_dataset
 from aiida_msml.engine.records.molecule import Molecule
+from aiida_msml.engine.settings.jobs import JobDescription
 from aiida_msml.engine.settings.quantum_chemistry import CasscfSettings, CisSettings, TdaSettings
 from aiida_msml.engine.units import BOHR, HARTREE
 
@@ -48,9 +53,19 @@ def label(settings, molecule, positions, states=(), **runtime):
         return potential.evaluate_states(np.reshape(positions, (-1, molecule.n_atoms, 3)), states)
 
 
-def guide(settings, molecule, positions):
+def guide(settings, molecule, positions, orbitals=None):
     frames = Frames.unlabelled(molecule, positions, make_origins(1, "start"))
-    return replace(frames, level=settings.level, orbitals=label(settings, molecule, positions).orbitals)
+    orbitals = label(settings, molecule, positions).orbitals if orbitals is None else orbitals
+    return replace(frames, level=settings.level, orbitals=orbitals)
+
+
+@pytest.fixture(scope="module")
+def planar():
+    """The cation's two solutions, which several tests start from: the lower one that counting finds, and pi-pi*."""
+    settings = casscf(basis="6-31G")
+    with threadpool_limits(1):
+        lowest, pi = (label(each, CATION, PLANAR) for each in (settings, casscf(basis="6-31G", indices=[7, 8])))
+    return SimpleNamespace(settings=settings, lowest=lowest, pi=pi)
 
 
 def mole_of(molecule, positions, basis):
@@ -121,44 +136,52 @@ def test_orbitals_stay_orthonormal_when_turned_up_to_f_functions():
     assert turned.T @ after.intor("int1e_ovlp") @ turned == pytest.approx(np.eye(after.nao), abs=1e-9)
 
 
-def test_each_way_to_choose_the_active_space():
+def test_each_way_to_choose_the_active_space(planar):
     def energies(positions, **choice):
         return label(casscf(basis="6-31G", **choice), CATION, positions).energies
 
-    pi = energies(PLANAR, indices=[7, 8])
+    pi = planar.pi.energies
     assert energies(PLANAR, character=["C 2pz", "1 N 2pz"]) == pytest.approx(pi, abs=1e-4)
     assert energies(PLANAR @ TURN, character="pi") == pytest.approx(pi, abs=1e-4)
     sigma = energies(PLANAR, indices=[6, 8])
     assert sigma[0, 1] < pi[0, 1] - 0.5
-    assert energies(PLANAR) == pytest.approx(sigma, abs=1e-4)  # by count: the true S1, though the HOMO is pi
+    assert planar.lowest.energies == pytest.approx(sigma, abs=1e-4)  # by count: the true S1, though the HOMO is pi
 
 
-def test_only_guides_of_the_same_level_count():
-    settings = casscf(basis="6-31G")
-    pi = guide(casscf(basis="6-31G", indices=[7, 8]), CATION, PLANAR)
-    unguided = label(settings, CATION, PLANAR).energies
-    assert label(settings, CATION, PLANAR, guides=[pi]).energies == pytest.approx(unguided)
-    followed = label(settings, CATION, PLANAR, guides=[replace(pi, level=settings.level)]).energies
-    assert followed[0, 1] > unguided[0, 1] + 0.5
+def test_only_guides_of_the_same_level_count(planar):
+    settings = planar.settings
+    pi, sigma = (guide(settings, CATION, PLANAR, found.orbitals) for found in (planar.pi, planar.lowest))
+    followed = label(settings, CATION, PLANAR, guides=[replace(sigma, level="another"), pi])
+    assert followed.energies == pytest.approx(planar.pi.energies, abs=1e-4)
 
 
-def test_of_neighbours_on_different_solutions_the_lower_one_wins():
-    settings = casscf(basis="6-31G")
-    pi = replace(guide(casscf(basis="6-31G", indices=[7, 8]), CATION, PLANAR), level=settings.level)
-    sigma = guide(settings, CATION, PLANAR * 1.01)
-    lowest = label(settings, CATION, PLANAR).energies
+def test_the_blocks_of_one_molecule_share_their_active_space(tmp_path):
+    """Directions are those of the first geometry. In the second, as it lies, they would name a sigma orbital."""
+    upright = PLANAR[:, [0, 2, 1]]
+    molecules = (CATION, replace(CATION, masses=(*CATION.masses[:5], 2.014)))
+    blocks = [Frames.unlabelled(*pair, make_origins(1, "")) for pair in zip(molecules, (PLANAR, upright), strict=True)]
+    write_dataset(tmp_path / "in.h5", blocks)
+    settings = {"reference": casscf(character=["C 2pz", "N 2pz"]).resolved()}
+    run_label(Job(JobDescription(task="label", settings=settings, files={"geometries": ["in.h5"]}), tmp_path))
+    first, second = read_dataset(tmp_path / "dataset.h5")
+    assert second.energies == pytest.approx(first.energies, abs=1e-4)
+
+
+def test_of_neighbours_on_different_solutions_the_lower_one_wins(planar):
+    settings, lowest = planar.settings, planar.lowest.energies
+    pi = guide(settings, CATION, PLANAR, planar.pi.orbitals)
+    sigma = guide(settings, CATION, PLANAR * 1.01, planar.lowest.orbitals)
     assert label(settings, CATION, PLANAR, guides=[pi, sigma]).energies == pytest.approx(lowest, abs=1e-4)
 
 
-def test_each_trajectory_keeps_its_own_solution_and_few_guides(monkeypatch):
+def test_each_trajectory_keeps_its_own_solution_and_few_guides(planar, monkeypatch):
     monkeypatch.setattr("aiida_msml.engine.potentials.quantum_chemistry.guides.MAX_RETIRED", 2)
-    settings = casscf(basis="6-31G")
-    pi = replace(guide(casscf(basis="6-31G", indices=[7, 8]), CATION, PLANAR), level=settings.level)
-    potential = settings.build(CATION, Runtime(guides=[pi]))
+    pi = guide(planar.settings, CATION, PLANAR, planar.pi.orbitals)
+    potential = planar.settings.build(CATION, Runtime(guides=[pi]))
     potential.evaluate_states(PLANAR[None], ())
     # A lower solution now lies nearer in shape than the trajectory's last step, as another trajectory's may.
-    sigma = guide(settings, CATION, 1.01 * PLANAR @ TURN)
-    potential._library.add(sigma.positions, sigma.orbitals)
+    sigma = turn_orbitals(mole_of(CATION, PLANAR, "6-31G"), planar.lowest.orbitals[0], TURN)
+    potential._library.add(1.01 * PLANAR[None] @ TURN, sigma[None])
     for scale in (1.01, 1.02, 1.03):
         found = potential.evaluate_states(scale * np.array([PLANAR @ TURN, PLANAR]), ()).energies
         assert found[0, 1] < found[1, 1] - 0.4
@@ -168,8 +191,8 @@ def test_each_trajectory_keeps_its_own_solution_and_few_guides(monkeypatch):
 def test_a_distant_guide_gives_the_same_solution_as_a_path():
     settings = casscf(12, 7, states=3)
     potential = settings.build(CATION, Runtime())
-    stepped = [potential.evaluate_states(twisted(angle)[None], ()) for angle in range(0, 91, 15)][-1]
-    direct = label(settings, CATION, twisted(90), guides=[guide(settings, CATION, twisted(0))])
+    first, *_, stepped = (potential.evaluate_states(twisted(angle)[None], ()) for angle in range(0, 91, 30))
+    direct = label(settings, CATION, twisted(90), guides=[guide(settings, CATION, twisted(0), first.orbitals)])
     assert direct.energies == pytest.approx(stepped.energies, abs=1e-3)
 
 
@@ -183,22 +206,30 @@ def test_little_memory_changes_no_integral(megabytes):
     assert little.transform(*[orbitals] * 4) == pytest.approx(plenty.transform(*[orbitals] * 4), abs=1e-7)
 
 
-def test_failures_do_not_sink_their_batch():
+def test_failures_do_not_sink_their_batch(planar):
     settings = casscf(basis="6-31G", indices=[7, 8])
     bent = PLANAR + np.random.default_rng(1).normal(size=(2, 6, 3))[1] * np.c_[[0.03] * 2 + [0.08] * 4]
     batch = [bent, PLANAR * np.nan, PLANAR * 0.01, PLANAR * 1.001]
-    found = label(settings, CATION, batch, [0], guides=[guide(settings, CATION, PLANAR)])
+    found = label(settings, CATION, batch, [0], guides=[guide(settings, CATION, PLANAR, planar.pi.orbitals)])
     reasons = [failure.partition(":")[0] for failure in found.failures]
     assert reasons == ["active space lost", "bad geometry", "bad geometry", ""]
     for values in (found.energies, found.gradients, found.orbitals):
         assert np.isnan(values[:3]).all() and np.isfinite(values[3]).all()
 
 
-def test_a_geometry_that_does_not_converge_is_reported():
-    fused, bonded = ([[0, 0, 0], [0, 0, length]] for length in (0.12, 1.25))
-    found = label(casscf(4, 4, basis="3-21G"), Molecule((6, 6)), fused, [1])
-    assert found.failures[0].startswith("not converged: ")
-    assert label(casscf(4, 4, basis="3-21G"), Molecule((6, 6)), [fused, bonded], [1]).failures[1] == ""
+def test_a_geometry_that_does_not_converge_is_reported(monkeypatch):
+    for budget in ("MAX_STEPS", "MAX_PLAIN_STEPS"):
+        monkeypatch.setattr(newton, budget, 1)
+    assert label(casscf(), WATER, BENT).failures[0].startswith("not converged: ")
+
+
+def test_the_first_geometry_that_can_be_solved_chooses_the_active_space():
+    """Water that lies across the z axis has no empty orbital like that p orbital, but one along it has."""
+    flat = BENT * [1, 1, 0]
+    settings, upright = casscf(character="O 2pz"), flat[:, [2, 1, 0]]
+    assert label(settings, WATER, flat).failures[0].startswith("active space lost: ")
+    found = label(settings, WATER, [flat, upright, upright * 1.01])
+    assert found.failures == [""] * 3 and found.energies[0] == pytest.approx(found.energies[1], abs=1e-4)
 
 
 def test_an_exception_is_a_failure():

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,19 +44,20 @@ def run_direct(
     output: Path,
     runtime: Runtime,
 ) -> dict[str, Any]:
-    """Give how many steps were `recalled`, and why steps failed.
+    """Give how many steps were `recalled`, and why steps failed."""
+    counting, recalled = _CountingFailures(potential), list[int]()
+    is_stand_in = isinstance(settings.reference, ModelReferenceSettings | MorseSettings)
 
-    Quantum chemistry shares a batch among the cores itself, and carries each trajectory's orbitals along. Those would
-    be lost by starting in mid-run, so a restart goes through all steps again, on the results in its journal.
-    """
-    if isinstance(settings.reference, ModelReferenceSettings | MorseSettings):
-        make_potential, recalled = partial(settings.reference.build, starts.molecule, runtime), list[int]()
-        run_ensemble(make_potential, starts, settings, output, runtime, on_recall=recalled.append)
-        return {"recalled": sum(recalled), "failures": {}}
-    counting = _CountingFailures(potential)
-    unsaved = replace(runtime, cores=1, checkpoints=Checkpoints(interval=PROGRESS_SECONDS))
-    run_ensemble(lambda: counting, starts, settings, output, unsaved)
-    return {"recalled": potential.recalled, "failures": dict(counting.failures.most_common())}
+    def make_potential() -> Potential:
+        return settings.reference.build(starts.molecule, runtime) if is_stand_in else counting
+
+    # Any other method has been lent the cores, and shares a batch among them itself.
+    own = runtime if is_stand_in else replace(runtime, cores=1)
+    if potential.has_journal:
+        # Starting in mid-run would lose each trajectory's orbitals, so a restart replays all steps from the journal.
+        own = replace(own, checkpoints=Checkpoints(interval=PROGRESS_SECONDS))
+    run_ensemble(make_potential, starts, settings, output, own, on_recall=recalled.append)
+    return {"recalled": potential.recalled + sum(recalled), "failures": dict(counting.failures.most_common())}
 
 
 def snapshots(ensemble: Ensemble, every: int) -> Frames:

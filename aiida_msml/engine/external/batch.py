@@ -6,7 +6,7 @@ import io
 import tarfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -14,6 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.potentials.failures import CRASHED, NOT_CONVERGED, LabelError
 from aiida_msml.engine.records.frames import Frames, join_frames
 from aiida_msml.engine.settings.reference import ReferenceSettings
 
@@ -24,15 +25,11 @@ MOLDEN_FILE = "orbitals.molden"
 MAX_RESULT_BYTES = 2**28  # of one file that a call leaves
 
 # Exit statuses: of a call, and of the script.
-NOT_CONVERGED, CANNOT_START, OUT_OF_TIME = 96, (126, 127), 124
+UNCONVERGED, CANNOT_START, OUT_OF_TIME = 96, (126, 127), 124
 
 
 class DamagedResultsError(Exception):
     """The archive of results is not whole, which is no fault of any geometry."""
-
-
-class LabelFailure(Exception):
-    """A call gave no label. The text is a fixed reason, a colon and the detail."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ class Batch(ABC):
 
     @abstractmethod
     def labels_of(self, number: int, answer: Answer) -> Sequence[Frames | str]:
-        """For each frame of a call that ended well, its label or why it has none. May raise `LabelFailure`."""
+        """For each frame of a call that ended well, its label or why it has none. May raise `LabelError`."""
 
     def start_files(self) -> Iterator[tuple[str, str]]:
         """The name and text of each file that a call's `start` names."""
@@ -148,10 +145,10 @@ class Batch(ABC):
     def _judge(self, number: int, answer: Answer) -> Sequence[Frames | str]:
         try:
             if answer.status:
-                reason = "not converged" if answer.status == NOT_CONVERGED else "crashed"
-                raise LabelFailure(f"{reason}: exit status {answer.status}, {self.describe_crash(answer)}")
+                reason = NOT_CONVERGED if answer.status == UNCONVERGED else CRASHED
+                raise LabelError(reason, f"exit status {answer.status}, {self.describe_crash(answer)}")
             labels = self.labels_of(number, answer)
-        except LabelFailure as failure:
+        except LabelError as failure:
             return [str(failure)] * len(self.calls[number].frames)
         return [label if isinstance(label, str) else self._flaw(label) or label for label in labels]
 
@@ -168,6 +165,11 @@ class Batch(ABC):
         """The geometry, isotopes and origin stay ours, however the program has rounded or dropped them."""
         taken = {name: getattr(label, name) for name in ("energies", "forces", "orbitals", *self.extras)}
         return replace(frame, single_reference=self.reference.single_reference, **taken)
+
+
+def without_labels(geometries: Iterable[Frames]) -> list[Frames]:
+    """One block for each molecule, whatever labels its frames had before."""
+    return join_frames(Frames.unlabelled(block.molecule, block.positions, block.origins) for block in geometries)
 
 
 def _answers(path: Path, folder: str, count: int) -> Iterator[Answer]:

@@ -7,18 +7,18 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.external.batch import MOLDEN_FILE, Answer, Batch, Call, LabelFailure
+from aiida_msml.engine.external.batch import MOLDEN_FILE, Answer, Batch, Call, without_labels
 from aiida_msml.engine.external.starts import Guides, active_overlap, completed, pack_orbitals
 from aiida_msml.engine.formats.openmolcas_input import fill, geometry_values
 from aiida_msml.engine.formats.openmolcas_log import Log
 from aiida_msml.engine.formats.openmolcas_orbitals import Orbitals, read_orbitals, write_orbitals
+from aiida_msml.engine.potentials.continuity import MIN_FIRST_OVERLAP, MIN_OVERLAP, check_active_overlap
+from aiida_msml.engine.potentials.failures import CRASHED, LabelError
 from aiida_msml.engine.records.frames import Frames
 from aiida_msml.engine.settings.external import OpenMolcasSettings
 
 INPUT, GIVEN = "point.input", "given"
 INPUT_ERRORS, MEMORY_ERROR = range(112, 128), 139  # exit statuses
-MIN_OVERLAP = 0.8  # between the active spaces of a neighbour and of the result
-MIN_FIRST_OVERLAP = 0.3  # the same for the user's orbitals, which may be those of Hartree-Fock
 MIN_WEIGHT_RATIO = 0.7  # of a state's CASPT2 reference weight to the largest
 
 
@@ -48,8 +48,8 @@ export MOLCAS_NPROCS=1 MOLCAS_THREADS=$MSML_THREADS
         self._solved: dict[int, Floats] = {}  # the occupied orbitals of the calls that have been read
         # They are stored for the user to look at: the first without guides, and those of a minimum.
         self._wants_molden = not ground_state_only and (not guides or sum(map(len, geometries)) == 1)
-        for block in geometries:
-            self._plan(Frames.unlabelled(block.molecule, block.positions, block.origins), guides)
+        for block in without_labels(geometries):
+            self._plan(block, guides)
 
     def _plan(self, frames: Frames, labelled: Sequence[Frames]) -> None:
         reference, molecule, first = self.reference, frames.molecule, len(self.calls)
@@ -87,13 +87,13 @@ export MOLCAS_NPROCS=1 MOLCAS_THREADS=$MSML_THREADS
         log, frame, turn = Log(answer.text("log")), self.calls[number].frames, self._turns[number]
         molecule, states = frame.molecule, self.reference.states
         if trouble := log.trouble():
-            raise LabelFailure(f"crashed: {trouble}")
+            raise LabelError(CRASHED, trouble)
         try:
             orbitals = read_orbitals(answer.text("orbitals"), "the result")
             electrons, energies, weights = log.electrons(), log.energies()[:states], log.reference_weights()[:states]
             strengths = log.oscillator_strengths(states)
         except ValueError as error:
-            raise LabelFailure(f"unreadable output: {error}") from None
+            raise LabelError("unreadable output", str(error)) from None
         if electrons != (molecule.charge, molecule.multiplicity) or len(energies) < states:
             raise InputError(
                 f"The template gives {len(energies)} (multi-state) energies with charge and multiplicity {electrons}, "
@@ -102,7 +102,7 @@ export MOLCAS_NPROCS=1 MOLCAS_THREADS=$MSML_THREADS
         self._check_active_space(number, orbitals)
         self._solved[number] = occupied = orbitals.coefficients[:, : orbitals.active.stop]
         if weights and min(weights) < MIN_WEIGHT_RATIO * max(weights):
-            raise LabelFailure(f"intruder state: a reference weight is {min(weights):.2f}, not {max(weights):.2f}")
+            raise LabelError("intruder state", f"a reference weight is {min(weights):.2f}, not {max(weights):.2f}")
 
         def turned_back(vectors: Floats, count: int) -> Floats:
             whole = np.full((1, count, molecule.n_atoms, 3), np.nan)
@@ -134,5 +134,4 @@ export MOLCAS_NPROCS=1 MOLCAS_THREADS=$MSML_THREADS
         if len(start) != len(final.coefficients):
             raise InputError("The starting orbitals belong to another molecule or basis set: give ones that fit.")
         overlap = active_overlap(start, final.coefficients, final.active)
-        if overlap < (MIN_FIRST_OVERLAP if source == GIVEN else MIN_OVERLAP):
-            raise LabelFailure(f"active space lost: its overlap with the starting orbitals is {overlap:.2f}")
+        check_active_overlap(overlap, MIN_FIRST_OVERLAP if source == GIVEN else MIN_OVERLAP)

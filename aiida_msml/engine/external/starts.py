@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.geometry import align, shape_vectors
+from aiida_msml.engine.potentials.continuity import guides_for
 from aiida_msml.engine.records.frames import Frames
 
 # A call that waits for another leaves cores idle. So only a geometry with an atom this far (Angstrom) from its place in
@@ -38,15 +39,10 @@ class Guides:
     """The labelled frames of one molecule and level that have orbitals."""
 
     def __init__(self, guides: Sequence[Frames], like: Frames, level: str) -> None:
-        def electrons(frames: Frames) -> tuple[object, ...]:  # isotopes share their states
-            return frames.molecule.numbers, frames.molecule.charge, frames.molecule.multiplicity
-
-        blocks = [block for block in guides if (electrons(block), block.level) == (electrons(like), level)]
         self._solved = [
             pair
-            for block in blocks
-            if block.orbitals is not None
-            for pair in zip(block.positions, block.orbitals, strict=True)
+            for block in guides_for(like.molecule, level, guides)
+            for pair in zip(block.positions, np.asarray(block.orbitals), strict=True)
         ]
 
     def orbitals(self, guide: int) -> Floats:

@@ -27,7 +27,9 @@ def run_label(job: Job) -> dict[str, Any]:
     lent = replace(runtime, progress=lambda done, _: runtime.progress(finished + done, sum(map(len, dataset))))
     for frames in dataset:
         reference.check_thoroughly(frames.molecule)
-        with closing(reference.build(frames.molecule, lent)) as potential:
+        # A molecule may come in several blocks, and only its first may choose the active orbitals.
+        guided = replace(lent, guides=[*runtime.guides, *labelled])
+        with closing(reference.build(frames.molecule, guided)) as potential:
             potential.include(reference.extras)
             for batch in label_batches(frames, reference.carries_orbitals):
                 good, bad = label(potential, batch, reference.states, reference.level, reference.single_reference)

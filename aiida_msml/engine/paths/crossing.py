@@ -3,10 +3,11 @@
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.errors import OptimisationError
 from aiida_msml.engine.paths.surfaces import PenalisedGap, gap_below
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.records.molecule import Molecule
-from aiida_msml.engine.sampling.minimum import OptimisationError, optimise
+from aiida_msml.engine.sampling.minimum import optimise
 from aiida_msml.engine.settings.paths import PathSettings
 
 # With 0.5, the search goes down the upper state, as the molecule would. On a wide gap, more would tear bonds apart.

@@ -11,13 +11,13 @@ import numpy as np
 from scipy.optimize import minimize
 
 from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.errors import OptimisationError
 from aiida_msml.engine.geometry import align
 from aiida_msml.engine.paths.surfaces import StateSurface, gap_below
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.records.molecule import Molecule
-from aiida_msml.engine.sampling.minimum import TIGHT, OptimisationError, energy_and_gradient, optimise
-from aiida_msml.engine.sampling.normal_modes import hessian, normal_modes
-from aiida_msml.engine.sampling.wigner import IMAGINARY_NOISE
+from aiida_msml.engine.sampling.minimum import TIGHT, energy_and_gradient, optimise
+from aiida_msml.engine.sampling.normal_modes import hessian, is_minimum, normal_modes
 from aiida_msml.engine.settings.paths import PathSettings
 
 HALVINGS = 3  # of the step, before the path is taken to be at its end
@@ -58,7 +58,7 @@ class Descent:
                 point = self._stationary_point(point.positions)
                 yield point.positions
                 modes = normal_modes(self._molecule, point.positions, hessian(self._surface, point.positions))
-                if modes.frequencies[0] > -IMAGINARY_NOISE:
+                if is_minimum(modes):
                     self.end = "minimum"
                     return
                 # A path from a symmetric start keeps the symmetry, as far as the saddle point where that gives way.

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.errors import CalculationError
+from aiida_msml.engine.errors import CalculationError, OptimisationError
 from aiida_msml.engine.geometry import align, measure, wrapped
 from aiida_msml.engine.paths.crossing import find_crossing
 from aiida_msml.engine.paths.descent import Descent
 from aiida_msml.engine.paths.surfaces import StateSurface
 from aiida_msml.engine.potentials.base import Potential, Runtime
+from aiida_msml.engine.potentials.failures import BAD_GEOMETRY, NOT_CONVERGED
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.molecule import Chain, Molecule
 from aiida_msml.engine.sampling.internal_coordinates import interpolate, set_coordinates
-from aiida_msml.engine.sampling.minimum import OptimisationError, find_minimum, optimise
+from aiida_msml.engine.sampling.minimum import find_minimum, optimise
 from aiida_msml.engine.settings.jobs import MinimumSettings
 from aiida_msml.engine.settings.paths import PathSettings
 
@@ -157,16 +158,16 @@ class Explorer:
         try:
             positions = optimise(surface, self._molecule, guess, settings.max_steps, "relaxed geometry", fixed=wanted)
         except OptimisationError as error:
-            return positions, f"not converged: {error}"
+            return positions, f"{NOT_CONVERGED}: {error}"
         return positions, _missed(positions, wanted)
 
     def _collision(self, positions: Floats) -> str:
-        return "bad geometry: two atoms overlap" if self._molecule.overlapping(positions) else ""
+        return f"{BAD_GEOMETRY}: two atoms overlap" if self._molecule.overlapping(positions) else ""
 
 
 def _missed(positions: Floats, wanted: dict[Chain, float]) -> str:
     for chain, value in wanted.items():
         miss = measure(positions[list(chain)]) - value
         if not abs(wrapped(miss) if len(chain) == 4 else miss) < COORDINATE_TOLERANCE:
-            return "bad geometry: the scanned coordinates do not reach these values"
+            return f"{BAD_GEOMETRY}: the scanned coordinates do not reach these values"
     return ""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats, Ints
+from aiida_msml.engine.errors import OptimisationError
 from aiida_msml.engine.potentials.base import Potential, Prediction
 
 SMOOTHING = 0.5  # eV
@@ -44,5 +45,8 @@ def gap_below(potential: Potential, positions: Floats, state: int) -> float:
     """From `state` down to the next, at one geometry. The ground state's is infinite."""
     if state == 0:
         return np.inf
-    [energies] = potential.evaluate_states(positions[None], []).energies
-    return float(energies[state] - energies[state - 1])
+    found = potential.evaluate_states(positions[None], [])
+    gap = float(found.energies[0, state] - found.energies[0, state - 1])
+    if not np.isfinite(gap):  # or it would pass for a closed one
+        raise OptimisationError(f"A gap could not be computed ({found.first_failure}).")
+    return gap

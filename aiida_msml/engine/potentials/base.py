@@ -47,6 +47,11 @@ class Prediction:
     gradient_spread: Array | None = None
     coupling_spread: Array | None = None
 
+    @property
+    def first_failure(self) -> str:
+        """Why some of its numbers are NaN."""
+        return next(filter(None, self.failures or ()), "not finite")
+
 
 class Potential(ABC):
     """The electronic states of one molecule, as a function of its geometry."""
@@ -55,7 +60,8 @@ class Potential(ABC):
     backend = Backend()  # where the arrays of `evaluate` live
     offers: frozenset[Extra] = frozenset()  # what it can give beside energies and gradients
     extras: frozenset[Extra] = frozenset()  # what of that it does give
-    recalled = 0  # results that came from an earlier job's checkpoints
+    has_journal = False  # true if it keeps each result in the job's checkpoints, and stops when they say so
+    recalled = 0  # results that came from an earlier job's journal
 
     def include(self, extras: Iterable[Extra]) -> None:
         """Have every later prediction carry these, and no other extras, since they cost time."""

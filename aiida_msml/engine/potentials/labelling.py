@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aiida_msml.engine.phases import pairs_among
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.records.frames import PATH_REASONS, Frames
 
@@ -25,7 +26,7 @@ def label(
     found = potential.evaluate_states(frames.positions, range(states))
     energies = found.energies[:, :states]
     finite = np.isfinite(energies).all(axis=1) & np.isfinite(found.gradients).all(axis=(1, 2, 3))
-    kept_pairs = np.triu_indices(potential.n_states, 1)[1] < states
+    kept_pairs = pairs_among(states, potential.n_states)
     extras = {name: getattr(found, name)[:, kept_pairs] for name in potential.extras}
     for values in extras.values():
         finite &= np.isfinite(values).all(axis=tuple(range(1, values.ndim)))

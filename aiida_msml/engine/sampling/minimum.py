@@ -1,4 +1,4 @@
-"""The ground-state minimum of any potential, by geomeTRIC."""
+"""Minima of any potential's lowest state, by geomeTRIC."""
 
 import logging
 import tempfile
@@ -9,12 +9,11 @@ import geometric
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.errors import CalculationError, InputError
+from aiida_msml.engine.errors import CalculationError, InputError, OptimisationError
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.records.starts import NormalModes
-from aiida_msml.engine.sampling.normal_modes import hessian, normal_modes
-from aiida_msml.engine.sampling.wigner import IMAGINARY_NOISE
+from aiida_msml.engine.sampling.normal_modes import hessian, is_minimum, normal_modes
 from aiida_msml.engine.settings.jobs import MinimumSettings
 from aiida_msml.engine.units import BOHR, HARTREE
 
@@ -25,19 +24,14 @@ TIGHT: dict[str, Any] = {"convergence_grms": 5e-5, "convergence_gmax": 1e-4}
 PRIMITIVES = {2: geometric.internal.Distance, 3: geometric.internal.Angle, 4: geometric.internal.Dihedral}
 
 
-class OptimisationError(CalculationError):
-    """An optimisation did not converge. Others in the same job still may."""
-
-
 def energy_and_gradient(potential: Potential, positions: Floats, goal: str) -> tuple[float, Floats]:
     found = potential.evaluate_states(positions[None], [0])
     if not np.isfinite(found.gradients).all():
-        reason = found.failures[0] if found.failures else "the gradient is not finite"
-        raise OptimisationError(f"A step towards the {goal} failed ({reason}).")
+        raise OptimisationError(f"A step towards the {goal} failed ({found.first_failure}).")
     return float(found.energies[0, 0]), found.gradients[0, 0]
 
 
-class _GroundState(geometric.engine.Engine):
+class _LowestState(geometric.engine.Engine):
     def __init__(self, structure: Any, potential: Potential, goal: str) -> None:
         super().__init__(structure)
         self._potential, self._goal = potential, goal
@@ -72,7 +66,7 @@ def optimise(
         held["conmethod"] = 1  # the default can stop short where the coordinates are redundant, as in a ring
         options["enforce"] = 0.1  # meet them exactly once they are this near
     limits = geometric.params.OptParams(maxiter=max_steps, **options)
-    engine = _GroundState(structure, potential, goal)
+    engine = _LowestState(structure, potential, goal)
     with tempfile.TemporaryDirectory() as scratch:
         try:
             coordinates = geometric.internal.DelocalizedInternalCoordinates(structure, build=True, connect=True, **held)
@@ -110,7 +104,7 @@ def find_minimum(
     for _ in range(MAX_ESCAPES + 1):
         positions = optimise(potential, molecule, positions, settings.max_steps, **TIGHT)
         modes = normal_modes(molecule, positions, hessian(potential, positions, settings.displacement))
-        if modes.frequencies[0] > -IMAGINARY_NOISE:
+        if is_minimum(modes):
             return modes, saddles
         # A symmetric start keeps its symmetry, even where that is a saddle point.
         saddles.append(float(-modes.frequencies[0]))

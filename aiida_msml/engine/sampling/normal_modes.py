@@ -3,24 +3,25 @@
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.errors import CalculationError
+from aiida_msml.engine.errors import OptimisationError
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.records.starts import NormalModes
+from aiida_msml.engine.settings.jobs import HESSIAN_STEP
 from aiida_msml.engine.units import AMU, HBAR, WAVENUMBER
 
 # A molecule is linear when its atoms lie within this distance (Angstrom, root mean square) of one axis.
 LINEAR_TOLERANCE = 0.01
-DISPLACEMENT = 0.005  # Angstrom
+# Finite differences leave a free rotor with a small frequency of either sign; up to this many cm-1.
+IMAGINARY_NOISE = 20.0
 
 
-def hessian(potential: Potential, positions: Floats, displacement: float = DISPLACEMENT) -> Floats:
+def hessian(potential: Potential, positions: Floats, displacement: float = HESSIAN_STEP) -> Floats:
     """Central differences of the gradient, in eV/Angstrom^2."""
     steps = displacement * np.eye(positions.size).reshape(-1, *positions.shape)
     found = potential.evaluate_states(np.concatenate([positions + steps, positions - steps]), [0])
     if not np.isfinite(found.gradients).all():
-        reason = next(filter(None, found.failures or []), "the gradient is not finite")
-        raise CalculationError(f"A displaced geometry of the Hessian failed ({reason}).")
+        raise OptimisationError(f"A displaced geometry of the Hessian failed ({found.first_failure}).")
     forward, backward = found.gradients.reshape(2, positions.size, positions.size)
     matrix = (forward - backward) / (2 * displacement)
     return np.asarray((matrix + matrix.T) / 2)
@@ -44,3 +45,7 @@ def normal_modes(molecule: Molecule, positions: Floats, second_derivatives: Floa
     squares, vectors = np.linalg.eigh(weighted.T @ second_derivatives @ weighted)
     frequencies = np.sign(squares) * np.sqrt(abs(squares)) * HBAR / WAVENUMBER
     return NormalModes(molecule, positions, frequencies, (basis @ vectors).T.reshape(-1, *positions.shape))
+
+
+def is_minimum(modes: NormalModes) -> bool:
+    return not (modes.frequencies < -IMAGINARY_NOISE).any()

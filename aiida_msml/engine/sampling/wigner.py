@@ -13,13 +13,11 @@ from aiida_msml.engine.randomness import derive_seed, uniform
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.starts import InitialConditions, NormalModes
 from aiida_msml.engine.records.transitions import transitions_of
-from aiida_msml.engine.sampling.normal_modes import hessian, normal_modes
+from aiida_msml.engine.sampling.normal_modes import hessian, is_minimum, normal_modes
 from aiida_msml.engine.settings.dynamics import EnsembleSettings, WignerSettings
 from aiida_msml.engine.settings.jobs import BroadenSettings
 from aiida_msml.engine.units import AMU, BOLTZMANN, HBAR, WAVENUMBER
 
-# Finite differences leave a free rotor with a small frequency of either sign; up to this many cm-1.
-IMAGINARY_NOISE = 20.0
 MAX_WINDOW_ATTEMPTS = 2000
 HOPELESS_DRAWS = 5000
 # Twice the brightest of so many samples is seldom exceeded, even by a state that only vibrations make bright.
@@ -27,7 +25,7 @@ TRIAL_SAMPLES, CEILING_FACTOR = 100, 2.0
 
 
 def check_real(modes: NormalModes) -> None:
-    if (modes.frequencies < -IMAGINARY_NOISE).any():
+    if not is_minimum(modes):
         raise InputError(
             f"These modes have an imaginary frequency ({-modes.frequencies.min():.0f}i cm-1): "
             "use the modes of a minimum."

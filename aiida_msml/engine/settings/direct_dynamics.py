@@ -3,12 +3,12 @@
 from pydantic import Field
 
 from aiida_msml.engine.settings.dynamics import MAX_TRAJECTORIES, DynamicsSettings, EnsembleSettings
-from aiida_msml.engine.settings.jobs import LabelSettings, MinimumSettings, MoleculeSettings
+from aiida_msml.engine.settings.jobs import LabelSettings, MoleculeSettings
 
 
 class SnapshotSettings(LabelSettings):
     snapshot_interval: float = Field(5, gt=0)
-    """Time between the geometries that are offered for labelling, in fs."""
+    """Time between the geometries offered for labelling, in fs, rounded to a multiple of `geometry_interval`."""
 
 
 class DirectEnsembleSettings(SnapshotSettings, EnsembleSettings):
@@ -24,9 +24,6 @@ class DirectDynamicsSettings(SnapshotSettings, MoleculeSettings, DynamicsSetting
     """In fs."""
     duration: float = Field(50, gt=0)
     """In fs."""
-
-    def minimum(self) -> MinimumSettings:
-        return MinimumSettings(reference=self.reference, charge=self.charge, multiplicity=self.multiplicity)
 
     def ensemble(self) -> DirectEnsembleSettings:
         return DirectEnsembleSettings(**self.model_dump(exclude={"charge", "multiplicity"}))

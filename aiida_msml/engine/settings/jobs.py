@@ -18,6 +18,7 @@ CHECKPOINT_FOLDER = "checkpoint"
 SAVED_FILE = "saved"  # is there once this job has added to the checkpoints
 
 CHECK_SECONDS = 600  # the wall time of a job that only checks a code
+HESSIAN_STEP = 0.005  # Angstrom
 
 Device = Literal["cpu", "cuda"]
 
@@ -50,11 +51,14 @@ class MoleculeSettings(LabelSettings):
     multiplicity: int = Field(1, ge=1, le=9)
     """Spin multiplicity, shared by all the states."""
 
+    def minimum(self) -> "MinimumSettings":
+        return MinimumSettings(reference=self.reference, charge=self.charge, multiplicity=self.multiplicity)
+
 
 class MinimumSettings(MoleculeSettings):
     max_steps: int = Field(200, ge=1)
     """Budget of optimisation steps."""
-    displacement: float = Field(0.005, gt=0, le=0.1)
+    displacement: float = Field(HESSIAN_STEP, gt=0, le=0.1)
     """Step of the finite-difference Hessian in Angstrom."""
 
 

@@ -67,8 +67,7 @@ class ScanCoordinate(Settings):
 
     def title(self, molecule: Molecule) -> str:
         """Such as `C0-N1 (Angstrom)`."""
-        atoms = "-".join(f"{molecule.symbols[atom]}{atom}" for atom in self.atoms)
-        return f"{atoms} ({COORDINATE_KINDS[len(self.atoms)][1]})"
+        return f"{molecule.chain_name(self.atoms)} ({COORDINATE_KINDS[len(self.atoms)][1]})"
 
 
 class ScanSettings(Settings):

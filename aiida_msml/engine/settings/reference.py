@@ -44,7 +44,7 @@ class ReferenceSettings(Settings):
         """Raise `InputError` if the method cannot treat the molecule. The daemon calls this: keep it light."""
 
     def check_thoroughly(self, molecule: Molecule) -> None:
-        """Like `check`, but it runs only in the submitting process and may import the method's library."""
+        """Like `check`, but the daemon never calls it, so it may import the method's library."""
         self.check(molecule)
 
     @abstractmethod

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Potential, Runtime
-from aiida_msml.engine.potentials.learned.committee import Committee
+from aiida_msml.engine.potentials.committee import Committee
 from aiida_msml.engine.potentials.learned.cpu_potential import CpuPotential
-from aiida_msml.engine.potentials.learned.loading import read_models
-from aiida_msml.engine.records.model import read_card
+from aiida_msml.engine.records.model import Model, read_card, read_model
 from aiida_msml.engine.records.molecule import Molecule
 
 
@@ -23,10 +22,23 @@ def load_potential(
         for member in committee:
             read_card(member).check(molecule, first.n_states)
         return Committee(first, [load_potential(member, molecule, runtime) for member in committee])
-    if runtime.device != "cpu":
-        # Only a GPU job pays for the import of torch.
-        from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential
+    main = read_model(model)
+    main.card.check(molecule)
+    second = None if auxiliary is None else _read_auxiliary(auxiliary, main, molecule)
+    if runtime.device == "cpu":
+        return CpuPotential(main, molecule, second)
+    # Only a GPU job pays for the import of torch.
+    from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential
 
-        return TorchPotential(model, molecule, runtime.device, auxiliary)
-    main, second = read_models(model, molecule, auxiliary)
-    return CpuPotential(main, molecule, second)
+    return TorchPotential(main, molecule, second, runtime.device)
+
+
+def _read_auxiliary(path: Path, main: Model, molecule: Molecule) -> Model:
+    auxiliary = read_model(path)
+    auxiliary.card.check(molecule, main.card.states_for(molecule))
+    if (auxiliary.card.elements, auxiliary.card.descriptor) != (main.card.elements, main.card.descriptor):
+        raise InputError(
+            "The auxiliary model has other elements or another descriptor than the main model: "
+            "train both on the same data with the same descriptor."
+        )
+    return auxiliary

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from torchani.aev import AEVComputer
 from aiida_msml.engine.potentials.learned.descriptor import AniDescriptor, make_descriptor
 from aiida_msml.engine.potentials.learned.diabatic import Spectrum
 from aiida_msml.engine.potentials.learned.distance_kernels import Table
-from aiida_msml.engine.potentials.learned.loading import read_models
 from aiida_msml.engine.potentials.learned.model_potential import Evaluator, ModelPotential, Request
 from aiida_msml.engine.potentials.learned.network import NetworkPass
 from aiida_msml.engine.potentials.learned.torch_backend import TorchBackend, activate
@@ -136,10 +134,9 @@ class TorchPotential(ModelPotential):
 
     backend: TorchBackend
 
-    def __init__(self, model: Path, molecule: Molecule, device: str = "cpu", auxiliary: Path | None = None) -> None:
+    def __init__(self, model: Model, molecule: Molecule, auxiliary: Model | None, device: str) -> None:
         self.backend = TorchBackend(device)
-        main, second = read_models(model, molecule, auxiliary)
-        super().__init__(main, molecule, second)
+        super().__init__(model, molecule, auxiliary)
 
     def _evaluator(self, models: Sequence[Model], request: Request) -> Evaluator:
         card, backend = models[0].card, self.backend

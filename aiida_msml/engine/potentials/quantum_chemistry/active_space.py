@@ -7,8 +7,8 @@ from scipy.linalg import orth
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.potentials.failures import ACTIVE_SPACE_LOST, LabelError
 from aiida_msml.engine.potentials.quantum_chemistry.mean_field import solve_mean_field
-from aiida_msml.engine.potentials.quantum_chemistry.method import ACTIVE_SPACE_LOST, LabelError
 from aiida_msml.engine.records.molecule import BONDED_FRACTION
 from aiida_msml.engine.settings.quantum_chemistry import ORBITAL_LABEL, PI_CHARACTER, ActiveSpace
 

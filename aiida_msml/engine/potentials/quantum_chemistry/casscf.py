@@ -10,30 +10,19 @@ from scipy.linalg import eigh, null_space, svdvals
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.geometry import align
-from aiida_msml.engine.potentials.quantum_chemistry.active_space import (
-    candidate_spaces,
-    check_active_space,
-)
+from aiida_msml.engine.potentials.continuity import MIN_FIRST_OVERLAP, MIN_OVERLAP, check_active_overlap
+from aiida_msml.engine.potentials.failures import LabelError
+from aiida_msml.engine.potentials.quantum_chemistry.active_space import candidate_spaces, check_active_space
 from aiida_msml.engine.potentials.quantum_chemistry.basis import turn_orbitals
 from aiida_msml.engine.potentials.quantum_chemistry.configurations import Configurations
 from aiida_msml.engine.potentials.quantum_chemistry.gradients import nuclear_derivatives
 from aiida_msml.engine.potentials.quantum_chemistry.integrals import Integrals
-from aiida_msml.engine.potentials.quantum_chemistry.method import (
-    ACTIVE_SPACE_LOST,
-    Guide,
-    Label,
-    LabelError,
-    Method,
-    Request,
-    oscillator_strengths,
-)
+from aiida_msml.engine.potentials.quantum_chemistry.method import Guide, Label, Method, Request, oscillator_strengths
 from aiida_msml.engine.potentials.quantum_chemistry.newton import find_stationary_point, minimise
 from aiida_msml.engine.potentials.quantum_chemistry.wavefunction import Ansatz, Wavefunction
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.quantum_chemistry import CasscfSettings
 
-MIN_OVERLAP = 0.8  # the least singular value between the starting and the final active space
-MIN_FIRST_OVERLAP = 0.3  # the same without a guide; empty Hartree-Fock orbitals change much more
 RIVAL_OVERLAP = 0.4  # a neighbour whose active space overlaps less than this may lie on another solution
 PATH_STEPS = 3
 CORE_ITERATIONS = 3
@@ -154,9 +143,7 @@ def _overlap(solution: Wavefunction, active: Floats) -> float:
 
 def _relax(start: Wavefunction, solver: Solver, min_overlap: float = MIN_OVERLAP) -> Wavefunction:
     final = solver(start)
-    overlap = _overlap(final, start.active_orbitals)
-    if overlap < min_overlap:
-        raise LabelError(ACTIVE_SPACE_LOST, f"its overlap with the starting orbitals is {overlap:.2f}")
+    check_active_overlap(_overlap(final, start.active_orbitals), min_overlap)
     return final
 
 

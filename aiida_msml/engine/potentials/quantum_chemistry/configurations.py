@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import null_space
 
 from aiida_msml.engine.arrays import Floats, Ints
-from aiida_msml.engine.potentials.quantum_chemistry.method import NOT_CONVERGED, LabelError
+from aiida_msml.engine.potentials.failures import NOT_CONVERGED, LabelError
 
 DENSE_SIZE = 200  # up to this many functions, the whole Hamiltonian is diagonalised
 SPARE_ROOTS = 2  # they keep an iterative solver from missing a state of another symmetry

@@ -14,8 +14,8 @@ import numpy as np
 from pyscf import gto, scf
 
 from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.potentials.failures import NOT_CONVERGED, LabelError
 from aiida_msml.engine.potentials.quantum_chemistry.integrals import PRIMITIVE_SCREEN
-from aiida_msml.engine.potentials.quantum_chemistry.method import NOT_CONVERGED, LabelError
 from aiida_msml.engine.potentials.quantum_chemistry.newton import HessianSubspace
 from aiida_msml.engine.potentials.quantum_chemistry.wavefunction import Wavefunction
 

@@ -6,7 +6,8 @@ from dataclasses import fields
 import numpy as np
 
 from aiida_msml.engine.checkpoints import Checkpoints
-from aiida_msml.engine.potentials.quantum_chemistry.method import CRASHED, Label, Request
+from aiida_msml.engine.potentials.failures import CRASHED
+from aiida_msml.engine.potentials.quantum_chemistry.method import Label, Request
 
 
 def _key(request: Request) -> bytes:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pyscf import dft, gto, scf
 
-from aiida_msml.engine.potentials.quantum_chemistry.method import NOT_CONVERGED, LabelError
+from aiida_msml.engine.potentials.failures import NOT_CONVERGED, LabelError
 
 
 def solve_mean_field(mole: gto.Mole, functional: str | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""What a quantum-chemical method does for one geometry, and how it fails."""
+"""What a quantum-chemical method does for one geometry."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -8,23 +8,13 @@ import numpy as np
 from pyscf import gto
 
 from aiida_msml.engine.arrays import Floats
+from aiida_msml.engine.potentials.failures import CRASHED, LabelError
 from aiida_msml.engine.potentials.quantum_chemistry.basis import load_basis
 from aiida_msml.engine.records.frames import Extra
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.units import BOHR
 
-NOT_CONVERGED = "not converged"
-ACTIVE_SPACE_LOST = "active space lost"
-BAD_GEOMETRY = "bad geometry"
-CRASHED = "crashed"
-OUT_OF_MEMORY = "out of memory"
-
-
-class LabelError(Exception):
-    """One geometry has no label. The text is a fixed reason, a colon and the detail."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(f"{reason}: {detail}")
+OUT_OF_MEMORY = "out of memory"  # in place of a label; it ends the job, and is no geometry's failure
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiida_msml.engine.arrays import Floats
-from aiida_msml.engine.potentials.quantum_chemistry.method import NOT_CONVERGED, LabelError
+from aiida_msml.engine.potentials.failures import NOT_CONVERGED, LabelError
 from aiida_msml.engine.potentials.quantum_chemistry.wavefunction import Wavefunction
 
 # A state's energy is not stationary in the orbitals, so its error is of the size of this gradient.

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from math import comb
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,13 @@ from threadpoolctl import ThreadpoolController
 from aiida_msml.engine.arrays import Floats, Ints
 from aiida_msml.engine.errors import CalculationError, InputError
 from aiida_msml.engine.geometry import pair_distances
+from aiida_msml.engine.phases import count_pairs
 from aiida_msml.engine.potentials.base import Potential, Prediction, Runtime
+from aiida_msml.engine.potentials.continuity import guides_for
+from aiida_msml.engine.potentials.failures import BAD_GEOMETRY, LabelError
 from aiida_msml.engine.potentials.quantum_chemistry.guides import GuideLibrary
 from aiida_msml.engine.potentials.quantum_chemistry.journal import Journal
-from aiida_msml.engine.potentials.quantum_chemistry.method import (
-    BAD_GEOMETRY,
-    OUT_OF_MEMORY,
-    Guide,
-    Label,
-    LabelError,
-    Method,
-    Request,
-)
+from aiida_msml.engine.potentials.quantum_chemistry.method import OUT_OF_MEMORY, Guide, Label, Method, Request
 from aiida_msml.engine.potentials.quantum_chemistry.workers import WorkerPool
 from aiida_msml.engine.randomness import derive_seed
 from aiida_msml.engine.settings.reference import ReferenceSettings
@@ -41,6 +35,8 @@ class QuantumChemistryPotential(Potential):
     optimisation stays on its own solution, and its older guides can be let go.
     """
 
+    has_journal = True
+
     def __init__(self, method: Method, settings: ReferenceSettings, runtime: Runtime) -> None:
         self.n_states, self.offers = method.n_states, settings.offers
         self._method, self._runtime = method, runtime
@@ -49,15 +45,9 @@ class QuantumChemistryPotential(Potential):
         self._thread_pools = ThreadpoolController()
         self._orbital_shape = (method.n_functions, method.n_active)
         self._library = GuideLibrary(method.molecule.n_atoms)
-        for frames in runtime.guides:
-            # Isotopes share their electronic states.
-            same = all(
-                getattr(frames.molecule, name) == getattr(method.molecule, name)
-                for name in ("numbers", "charge", "multiplicity")
-            )
-            fits = frames.orbitals is not None and frames.orbitals.shape[1:] == self._orbital_shape
-            if same and fits and frames.level == settings.level:
-                self._library.add(frames.positions, np.asarray(frames.orbitals), given=True)
+        for frames in guides_for(method.molecule, settings.level, runtime.guides):
+            if (orbitals := np.asarray(frames.orbitals)).shape[1:] == self._orbital_shape:
+                self._library.add(frames.positions, orbitals, given=True)
 
     def evaluate(self, positions: Floats, gradient_states: Ints) -> Prediction:
         positions, wanted = np.asarray(positions, dtype=float), np.asarray(gradient_states, dtype=int)
@@ -167,7 +157,7 @@ class QuantumChemistryPotential(Potential):
                     values[row] = getattr(outcome, name)
             return values
 
-        n_atoms, n_pairs = self._method.molecule.n_atoms, comb(self.n_states, 2)
+        n_atoms, n_pairs = self._method.molecule.n_atoms, count_pairs(self.n_states)
         found = Prediction(
             stacked("energies", self.n_states) * HARTREE,
             stacked("gradients", n_gradients, n_atoms, 3) * (HARTREE / BOHR),

@@ -8,15 +8,9 @@ from pyscf.scf import dispersion
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
+from aiida_msml.engine.potentials.failures import NOT_CONVERGED, LabelError
 from aiida_msml.engine.potentials.quantum_chemistry.mean_field import solve_mean_field
-from aiida_msml.engine.potentials.quantum_chemistry.method import (
-    NOT_CONVERGED,
-    Label,
-    LabelError,
-    Method,
-    Request,
-    oscillator_strengths,
-)
+from aiida_msml.engine.potentials.quantum_chemistry.method import Label, Method, Request, oscillator_strengths
 from aiida_msml.engine.records.molecule import Molecule
 
 SPARE_ROOTS = (2, 6)  # per try; without spare roots, the solver misses states of another symmetry

@@ -16,7 +16,8 @@ from tempfile import TemporaryDirectory
 
 from pyscf import lib
 
-from aiida_msml.engine.potentials.quantum_chemistry.method import CRASHED, Label, Method, Request
+from aiida_msml.engine.potentials.failures import CRASHED
+from aiida_msml.engine.potentials.quantum_chemistry.method import Label, Method, Request
 from aiida_msml.engine.threads import thread_environment
 
 

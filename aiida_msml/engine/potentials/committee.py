@@ -32,19 +32,20 @@ class Committee(Potential):
         others = [other.evaluate(positions, gradient_states) for other in self._others]
         energies = [other.energies[:, : self.n_states] for other in others]
         found.auxiliary_energies = sum(energies) / len(energies)
-        found.energy_spread = _spread(found.energies, energies)
-        found.gradient_spread = _spread(found.gradients, [other.gradients for other in others])
+        found.energy_spread = spread([found.energies, *energies])
+        found.gradient_spread = spread([each.gradients for each in (found, *others)])
         if found.couplings is not None:
             couplings: list[Array] = [other.couplings for other in others]
             alike = [
                 aligned(values[:, pairs], found.couplings, self.backend)
                 for values, pairs in zip(couplings, self._pairs, strict=True)
             ]
-            found.coupling_spread = _spread(found.couplings, alike)
+            found.coupling_spread = spread([found.couplings, *alike])
         return found
 
 
-def _spread(first: Array, others: list[Array]) -> Array:
-    """Written out, because `std` on small arrays takes longer than a small network."""
-    mean = sum(others, first) / (len(others) + 1)
+def spread(members: Sequence[Array]) -> Array:
+    """The sample standard deviation. It is written out, because `std` takes longer than a small network."""
+    first, *others = members
+    mean = sum(others, first) / len(members)
     return (sum(((other - mean) ** 2 for other in others), (first - mean) ** 2) / len(others)) ** 0.5
