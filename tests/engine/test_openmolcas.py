@@ -108,10 +108,12 @@ def test_a_swapped_active_space_fails_and_so_do_its_heirs():
         guided.labels_of(0, answer([0, 1, 2, 3, 4, 6, 5]))
 
 
-def test_frames_that_had_other_labels_still_start_from_one_another():
+def test_frames_with_other_labels_or_isotopes_still_start_from_one_another():
     reference, files = resolved()
     blocks = [frames_of(WATER, BENT), replace(frames_of(WATER, 1.01 * BENT), level="another")]
-    assert [call.start for call in reference.batch(files, blocks, [], False).calls] == [None, 0]
+    blocks.append(frames_of(heavy := replace(WATER, masses=(16, 2, 2)), 1.02 * BENT))
+    calls = reference.batch(files, blocks, [], False).calls
+    assert [call.start for call in calls] == [None, 0, 0] and calls[2].frames.molecule == heavy
 
 
 def test_another_charge_and_intruders_never_pass():

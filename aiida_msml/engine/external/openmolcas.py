@@ -12,9 +12,15 @@ from aiida_msml.engine.external.starts import Guides, active_overlap, completed,
 from aiida_msml.engine.formats.openmolcas_input import fill, geometry_values
 from aiida_msml.engine.formats.openmolcas_log import Log
 from aiida_msml.engine.formats.openmolcas_orbitals import Orbitals, read_orbitals, write_orbitals
-from aiida_msml.engine.potentials.continuity import MIN_FIRST_OVERLAP, MIN_OVERLAP, check_active_overlap
+from aiida_msml.engine.potentials.continuity import (
+    MIN_FIRST_OVERLAP,
+    MIN_OVERLAP,
+    check_active_overlap,
+    electronic_system,
+)
 from aiida_msml.engine.potentials.failures import CRASHED, LabelError
 from aiida_msml.engine.records.frames import Frames
+from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.external import OpenMolcasSettings
 
 INPUT, GIVEN = "point.input", "given"
@@ -48,24 +54,30 @@ export MOLCAS_NPROCS=1 MOLCAS_THREADS=$MSML_THREADS
         self._solved: dict[int, Floats] = {}  # the occupied orbitals of the calls that have been read
         # They are stored for the user to look at: the first without guides, and those of a minimum.
         self._wants_molden = not ground_state_only and (not guides or sum(map(len, geometries)) == 1)
+        systems: dict[Molecule, list[Frames]] = {}
         for block in without_labels(geometries):
-            self._plan(block, guides)
+            own = systems.setdefault(electronic_system(block.molecule), [])
+            own += [block[row : row + 1] for row in range(len(block))]
+        for frames in systems.values():
+            self._plan(frames, guides)
 
-    def _plan(self, frames: Frames, labelled: Sequence[Frames]) -> None:
-        reference, molecule, first = self.reference, frames.molecule, len(self.calls)
-        guides = Guides(labelled, frames, reference.level)
+    def _plan(self, frames: Sequence[Frames], labelled: Sequence[Frames]) -> None:
+        """One call for each of these single frames, which share an active space."""
+        reference, molecule, first = self.reference, frames[0].molecule, len(self.calls)
+        guides = Guides(labelled, frames[0], reference.level)
         lines = self._template.wavefunction(molecule, reference.swaps(molecule))
         lines += [f">>> COPY $Project.rasscf.molden $CurrDir/{MOLDEN_FILE}"] * self._wants_molden
         lines += self._template.properties(reference.states, self.n_gradients, self.extras)
         text = fill("\n".join([*lines, ""]), reference.values(molecule))
-        for row, place in enumerate(guides.place(frames.positions)):
+        places = guides.place(np.concatenate([frame.positions for frame in frames]))
+        for frame, place in zip(frames, places, strict=True):
             start: int | str | None = GIVEN if GIVEN in self._starts else None
             if place.parent is not None:
                 start = first + place.parent
             elif place.guide is not None:
                 self._starts[start := f"guide-{first}-{place.guide}"] = guides.orbitals(place.guide)
             own = fill(text, geometry_values(molecule, place.positions, reference.basis))
-            self.calls.append(Call(frames[row : row + 1], {INPUT: own}, start))
+            self.calls.append(Call(frame, {INPUT: own}, start))
             self._turns.append(place.turn)
 
     def fingerprint(self, *context: bytes) -> str:
@@ -126,7 +138,8 @@ export MOLCAS_NPROCS=1 MOLCAS_THREADS=$MSML_THREADS
         while isinstance(source, int) and source not in self._solved:
             source = self.calls[source].start
         if source in (None, GIVEN):  # the first good point of a molecule sets the space for the others
-            alike = (other for other in self._solved if self.calls[other].frames.molecule == call.frames.molecule)
+            system = electronic_system(call.frames.molecule)
+            alike = (other for other in self._solved if electronic_system(self.calls[other].frames.molecule) == system)
             source = next(alike, source)
         if source is None:
             return

@@ -11,13 +11,18 @@ MIN_OVERLAP = 0.8  # the least singular value between a neighbour's active space
 MIN_FIRST_OVERLAP = 0.3  # the same for the orbitals that the user chose; empty Hartree-Fock ones change much more
 
 
+def electronic_system(molecule: Molecule) -> Molecule:
+    """Equal for isotopologues, which share their electronic states."""
+    return replace(molecule, masses=())
+
+
 def guides_for(molecule: Molecule, level: str, labelled: Iterable[Frames]) -> list[Frames]:
-    """The blocks whose orbitals can start its calculations. Isotopes share their electronic states."""
-    wanted = replace(molecule, masses=()), level
+    """The blocks whose orbitals can start its calculations."""
+    wanted = electronic_system(molecule), level
     return [
         block
         for block in labelled
-        if block.orbitals is not None and (replace(block.molecule, masses=()), block.level) == wanted
+        if block.orbitals is not None and (electronic_system(block.molecule), block.level) == wanted
     ]
 
 
