@@ -1,12 +1,12 @@
 """The structures that a path starts from, and whether they suit its settings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.geometry import has_dihedral
+from aiida_msml.engine.potentials.continuity import electronic_system
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.paths import MAX_PATH_ATOMS, MAX_POINTS, PathSettings
@@ -22,7 +22,7 @@ def path_starts(structures: Sequence[Sequence[Frames]], settings: PathSettings) 
         raise InputError(f"The interpolation has over {MAX_POINTS:,} steps: lower `interpolation_steps`.")
     frames = [one_frame(dataset, settings.frame) for dataset in structures]
     molecule = frames[0].molecule
-    if len({replace(frame.molecule, masses=()) for frame in frames}) > 1:
+    if len({electronic_system(frame.molecule) for frame in frames}) > 1:
         raise InputError("The structures must have the same atoms in the same order, and the same charge and spin.")
     check_path_size(molecule)
     positions = np.concatenate([frame.positions for frame in frames])
