@@ -41,3 +41,4 @@ lint: install
 docs: install
 	mkdir -p .demo
 	$(DEMO) $(BIN)/python docs/settings_reference.py > docs/settings.md
+	$(BIN)/mkdocs build

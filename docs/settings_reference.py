@@ -1,7 +1,7 @@
 """Prints settings.md from the pydantic models. Run it with `make docs`."""
 
 import json
-from typing import get_args
+from typing import Literal, get_args, get_origin
 
 from aiida_msml.cli.study_file import StudyFile
 from aiida_msml.engine.settings.base import Settings
@@ -20,8 +20,11 @@ INTRODUCTION = """# Settings
 Units are eV, Angstrom, fs and amu. States and atoms count from 0. The defaults are the `balanced` protocol.
 
 A study file takes all of these, and `msml run --set a.b=value` overrides them. The single steps take one group
-without its prefix: `msml label` takes `reference`, `msml train` takes `training`, `msml dynamics` takes `dynamics`, and
-`msml analyse` takes `analysis`.
+without its prefix: `msml label` takes `reference`, `msml train` takes `training`, `msml dynamics` takes `dynamics`,
+`msml analyse` takes `analysis`, and `msml compare` takes `analysis.kinetics`. Paths and direct dynamics also take
+`reference`, and searches `training`, with the prefix.
+
+`reference.method` names one of the methods below, or [your own](adding-a-potential.md). Its default is `casscf`.
 """
 
 
@@ -30,13 +33,26 @@ def group_of(field):
     return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None)
 
 
+def choices(annotation):
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for kind in get_args(annotation) for choice in choices(kind)]
+
+
+def meaning_of(field):
+    """With the values to choose from, unless the docstring has them."""
+    meaning, values = " ".join((field.description or "").split()), [f"`{one}`" for one in choices(field.annotation)]
+    if not all(value in meaning for value in values):
+        meaning += f" Choices: {', '.join(values)}."
+    return meaning.replace("|", "\\|")
+
+
 def rows(model, prefix="", skip=()):
     for name, field in model.model_fields.items():
         if name in skip:
             continue
-        meaning = " ".join((field.description or "").split()).replace("|", "\\|")
-        group = group_of(field)
-        if group is None or field.default is None:
+        meaning, group = meaning_of(field), group_of(field)
+        if group is None or not isinstance(field.default, Settings):
             default = (
                 "required" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
             )
