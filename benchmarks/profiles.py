@@ -1,5 +1,6 @@
 """A new AiiDA profile with a daemon, for benchmarks of whole commands."""
 
+import compileall
 import os
 import sys
 import sysconfig
@@ -7,7 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.processes import Failed, run
+from benchmarks.processes import ROOT, Failed, run
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 
@@ -15,6 +16,7 @@ SCRIPTS = Path(sysconfig.get_path("scripts"))
 @contextmanager
 def new_profile():
     """Gives a function that runs a command there, and the profile's folder."""
+    compileall.compile_dir(ROOT / "aiida_msml", quiet=1)  # as an installation does
     # Not within the scratch folder, because the paths of the broker's sockets must be short.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
 

@@ -8,7 +8,7 @@ from aiida.engine import calcfunction
 
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData, NormalModesData
 from aiida_msml.engine.analysis.populations import half_life, populations_by_isomer
-from aiida_msml.engine.sampling.selection import count_failures, describe_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures, describe_failures
 
 
 def certain_share(ensembles: list[EnsembleData]) -> float:
@@ -22,6 +22,7 @@ def record_iteration(
     model: ModelData,
     selected: DatasetData,
     trust: orm.Dict | None = None,
+    stability: orm.Dict | None = None,
     failed: DatasetData | None = None,
     batch_errors: orm.Dict | None = None,
     **more: Any,
@@ -43,6 +44,7 @@ def record_iteration(
             "failed": failed.size if failed is not None else 0,
             "batch_mae": batch_errors["mae"] if batch_errors is not None else None,
             "trust": trust.get_dict() if trust is not None else None,
+            "stability": stability.get_dict() if stability is not None else None,
         }
     )
 
@@ -52,6 +54,11 @@ STOP_SENTENCES = {
     "labels": "the budget of labels ran out (`learning.max_labels`)",
     "failing_labels": "too many new labels failed, two iterations running (mostly: {commonest})",
     "no_new_points": "no new point could be labelled",
+}
+STABILITY_SENTENCES = {
+    True: " Its populations and yields are stable.",
+    False: " Its populations or yields are still changing.",
+    None: " Whether its populations are stable was not tested.",
 }
 
 
@@ -66,16 +73,18 @@ def conclude(
     opening = "Converged" if converged else f"NOT converged: {why}"
     energy = trust["mae"]["energy"]
     accuracy = "could not be measured" if energy is None else f"is {energy:.3f} eV"
+    stable = (best.get("stability") or {}).get("passed")
     message = (
         f"{opening}. With the model of iteration {best['iteration']}, {best['certain']:.1%} of the trajectories "
         f"finish certain, and the true energy MAE {accuracy}; it {'passes' if trust['passed'] else 'fails'} the "
-        f"trust check. Labels: {outcome['labels']}; iterations: {outcome['iterations']}."
+        f"trust check.{STABILITY_SENTENCES[stable]} Labels: {outcome['labels']}; iterations: {outcome['iterations']}."
     )
     return orm.Dict(
         {
             **outcome.get_dict(),
             "converged": converged,
             "trusted": trust["passed"],
+            "stable": stable,
             "message": message,
             "best_iteration": best["iteration"],
             "certain": best["certain"],

@@ -9,14 +9,18 @@ from aiida_msml.data_types import (
     DatasetData,
     EnsembleData,
     InitialConditionsData,
+    KineticsData,
+    ModelData,
     NormalModesData,
     ThresholdsData,
 )
 from aiida_msml.engine.analysis.accuracy import judge_trust, match
+from aiida_msml.engine.analysis.stability import judge_stability
 from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
 from aiida_msml.engine.sampling import selection, statistics
 from aiida_msml.engine.sampling.thresholds import thresholds_for
 from aiida_msml.engine.sampling.wigner import sample_geometries
+from aiida_msml.engine.settings.learning import StabilitySettings
 from aiida_msml.engine.settings.study import StudySettings
 
 
@@ -113,3 +117,18 @@ def judge_model(
         _study(settings).learning.trust,
     )
     return orm.Dict({**verdict, "iteration": counts["iteration"]})
+
+
+@calcfunction
+def judge_changes(
+    settings: orm.Dict,
+    earlier_model: ModelData,
+    earlier: EnsembleData,
+    later: EnsembleData,
+    earlier_kinetics: KineticsData,
+    later_kinetics: KineticsData,
+) -> orm.Dict:
+    tolerance = (_study(settings).learning.stability or StabilitySettings()).tolerance
+    with earlier.open() as before, later.open() as after:
+        verdict = judge_stability((before, after), (earlier_kinetics.read(), later_kinetics.read()), tolerance)
+    return orm.Dict({**verdict, "earlier_size": earlier_model.base.attributes.get("size")})

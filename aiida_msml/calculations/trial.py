@@ -8,7 +8,7 @@ from aiida_msml.calculations.inputs import in_order
 from aiida_msml.data_types import DatasetData
 from aiida_msml.data_types.structure import structure_frame
 from aiida_msml.engine.records.frames import Frames, make_origins
-from aiida_msml.engine.sampling.selection import count_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.engine.settings.study import StudySettings
 
 DISPLACEMENT = 0.04  # Angstrom along each axis, about a heavy atom's zero-point motion

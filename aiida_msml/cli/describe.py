@@ -10,7 +10,7 @@ from aiida_msml.cli.progress import running_jobs
 from aiida_msml.cli.trial import describe_trial
 from aiida_msml.data_types import DatasetData, EnsembleData, InitialConditionsData, ModelData, NormalModesData
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.sampling.selection import count_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.queries import study_history
 from aiida_msml.workchains import LabelWorkChain
 from aiida_msml.workchains.base import NOT_CONVERGED

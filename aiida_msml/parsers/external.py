@@ -15,7 +15,7 @@ from aiida_msml.calculations.external import ExternalLabelCalculation
 from aiida_msml.data_types import DatasetData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.external.batch import MOLDEN_FILE, OUT_OF_TIME, REPORT_FILE, RESULTS_FILE, DamagedResultsError
-from aiida_msml.engine.sampling.selection import count_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.parsers.failures import last_words, scheduler_failure
 
 

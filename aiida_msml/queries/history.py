@@ -29,6 +29,7 @@ def study_history(study: orm.ProcessNode) -> list[Row]:
             "batch_energy_mae": (row["batch_mae"] or {}).get("energy"),
             "trust_energy_mae": row["trust"] and row["trust"]["mae"]["energy"],
             "trusted": row["trust"] and row["trust"]["passed"],
+            "stable": (row.get("stability") or {}).get("passed"),
             "model": models[recorders[pk]],
             "study": studies[recorders[pk]],
         }

@@ -24,6 +24,7 @@ STAGES = {
     "gap_driven": "exploration",
     "broadening": "exploration",
     "trust_ensemble": "trust ensemble",
+    "stability": "stability check",
 }
 
 

@@ -52,7 +52,7 @@ def _context(process: orm.ProcessNode) -> dict[str, Any]:
         "nodes": {port: nodes[port] for port in LISTED_NODES if port in nodes},
         "modes": [node.base.attributes.get("frequencies") for node in in_order(outputs.get("modes", {}))],
         "decay": decay_sections(outputs["decay_modes"].read()) if "decay_modes" in outputs else None,
-        **dict.fromkeys(("study", "summary", "ensemble", "kinetics", "direct", "imported")),
+        **dict.fromkeys(("study", "summary", "stability", "ensemble", "kinetics", "direct", "imported")),
     }
     if "ensemble" in nodes:
         context.update(origin_of(nodes["ensemble"]))
@@ -81,6 +81,8 @@ def _learning(study: StudySettings, outputs: dict[str, Any]) -> dict[str, Any]:
     context.update(
         {name: outputs[name].get_dict() if name in outputs else None for name in ("summary", "learning_curve")}
     )
+    best = context["summary"] and context["summary"]["best_iteration"]
+    context["stability"] = next((row.get("stability") for row in history if row["iteration"] == best), None)
     if history:
         context["convergence_chart"] = figures.convergence(history, study.learning.certain_fraction)
         context["error_chart"] = figures.batch_errors(history, study.learning.trust)

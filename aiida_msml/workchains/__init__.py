@@ -15,6 +15,7 @@ from aiida_msml.workchains.resources import Resources
 from aiida_msml.workchains.restarts import TrainRestart
 from aiida_msml.workchains.resume import resume_builder
 from aiida_msml.workchains.search import SearchWorkChain
+from aiida_msml.workchains.stability_check import StabilityCheckWorkChain
 from aiida_msml.workchains.study import StudyWorkChain
 from aiida_msml.workchains.trial import TrialWorkChain
 from aiida_msml.workchains.trust_check import TrustCheckWorkChain
@@ -33,6 +34,7 @@ __all__ = [
     "RebuildWorkChain",
     "Resources",
     "SearchWorkChain",
+    "StabilityCheckWorkChain",
     "StudyWorkChain",
     "TrainRestart",
     "TrialWorkChain",

@@ -8,15 +8,17 @@ from aiida.engine import ExitCode, if_, while_
 
 from aiida_msml.calculations.base import cores_in, job_options
 from aiida_msml.calculations.datasets import compare, joined
-from aiida_msml.calculations.inputs import numbered
+from aiida_msml.calculations.ensemble import models_of
+from aiida_msml.calculations.inputs import in_order, numbered
 from aiida_msml.calculations.results import certain_share, conclude, record_iteration
 from aiida_msml.calculations.sampling import derive_thresholds, select_points, spawn_gap_driven
 from aiida_msml.data_types import DatasetData, ModelData, NormalModesData, ThresholdsData
-from aiida_msml.engine.sampling.selection import count_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.loop_start import LoopStart
 from aiida_msml.workchains.resources import runs_here
 from aiida_msml.workchains.restarts import BroadenRestart, TrainRestart
+from aiida_msml.workchains.stability_check import StabilityCheckWorkChain
 from aiida_msml.workchains.steps import (
     gather_ensemble,
     gather_labels,
@@ -44,6 +46,7 @@ class ActiveLearningWorkChain(LoopStart):
                 cls.freeze_thresholds,
                 while_(cls.needs_points)(cls.run_surface_hopping, cls.run_gap_driven, cls.sample_points),
                 if_(cls.trajectories_are_certain)(cls.check_trust, cls.add_trust_labels),
+                if_(cls.can_check_stability)(cls.check_stability, cls.report_stability),
                 cls.decide,
                 if_(cls.is_learning)(
                     if_(cls.should_broaden)(cls.broaden, cls.add_broadened),
@@ -81,7 +84,7 @@ class ActiveLearningWorkChain(LoopStart):
     def train_main_and_auxiliary(self) -> None:
         ctx, study = self.ctx, self.settings
         ctx.iteration += 1
-        ctx.update(hopping={}, candidates=[], selected=None, trust=None, batch={})
+        ctx.update(hopping={}, candidates=[], selected=None, trust=None, stability=None, batch={})
         self.report(f"Iteration {ctx.iteration}: training on {ctx.dataset.size} points.")
         starts = ctx.models if study.learning.warm_start or ctx.iteration == 1 else []
         recipes = [study.main_training(ctx.iteration), *study.auxiliary_trainings(ctx.iteration)]
@@ -161,10 +164,28 @@ class ActiveLearningWorkChain(LoopStart):
         )
         self.report(f"Trust check {'passed' if verdict['passed'] else 'failed'}: {findings}.")
 
+    def can_check_stability(self) -> bool:
+        return self._is_trusted() and self._earlier_model() is not None
+
+    def check_stability(self) -> None:
+        self.report(f"Stability check of the model of iteration {self.ctx.iteration}.")
+        models = {"earlier": self._earlier_model(), "later": self.ctx.models[0]}
+        self._launch_part("stability", StabilityCheckWorkChain, **models, iteration=orm.Int(self.ctx.iteration))
+
+    @after_children
+    def report_stability(self) -> None:
+        verdict = self.ctx.stability.outputs.verdict
+        findings = ", ".join(
+            f"{check['name']} by {check['change']:+.3f} (bound {check['bound']:.3f})" for check in verdict["checks"]
+        )
+        result = "passed" if verdict["passed"] else "failed"
+        self.report(f"Stability check {result}. Changed since {verdict['earlier_size']} points: {findings}.")
+
     def decide(self) -> None:
         ctx, learning = self.ctx, self.settings.learning
         checked = ctx.trust is not None
-        if checked and (ctx.trust.outputs.verdict["passed"] or not learning.trust.required):
+        stable = ctx.stability.outputs.verdict["passed"] if ctx.stability else learning.stability is None
+        if self._is_trusted() and stable:
             ctx.stopped_by = "converged"
         elif ctx.iteration >= learning.max_iterations:
             ctx.stopped_by = "iterations"
@@ -226,7 +247,7 @@ class ActiveLearningWorkChain(LoopStart):
     def close_iteration(self) -> None:
         ctx = self.ctx
         counts = orm.Dict({"iteration": ctx.iteration, "labels": ctx.spent})
-        checked = {} if ctx.trust is None else {"trust": ctx.trust.outputs.verdict}
+        checked = {name: ctx[name].outputs.verdict for name in ("trust", "stability") if ctx[name]}
         row = record_iteration(
             counts, selected=ctx.selected, hopping=ctx.hopping, **self._models(), **checked, **ctx.batch
         )
@@ -263,6 +284,19 @@ class ActiveLearningWorkChain(LoopStart):
 
     def _certain(self) -> float:
         return certain_share(list(self.ctx.hopping.values()))
+
+    def _is_trusted(self) -> bool:
+        trust = self.ctx.trust
+        return trust is not None and (trust.outputs.verdict["passed"] or not self.settings.learning.trust.required)
+
+    def _earlier_model(self) -> ModelData | None:
+        """The latest one with few enough labels to show whether more of them still change the results."""
+        if (stability := self.settings.learning.stability) is None:
+            return None
+        given = self.inputs.start_dataset.size if "start_dataset" in self.inputs else 0
+        most = given + stability.earlier_share * (self.ctx.models[0].base.attributes.get("size") - given)
+        rows = [row for row in in_order(self.outputs.get("history", {})) if row["training_size"] <= most]
+        return models_of(rows[-1].creator)["model"] if rows else None
 
     def _labels_left(self) -> int:
         """What the budget leaves, once the trust check that ends every study is set aside."""

@@ -19,7 +19,7 @@ from aiida_msml.data_types import DatasetData, NormalModesData
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.paths.starts import check_path_size, one_frame
 from aiida_msml.engine.records.molecule import Molecule
-from aiida_msml.engine.sampling.selection import count_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.engine.sampling.wigner import check_real
 from aiida_msml.engine.settings.direct_dynamics import DirectEnsembleSettings
 from aiida_msml.engine.settings.external import ExternalSettings

@@ -9,7 +9,7 @@ from aiida_msml.calculations.datasets import joined
 from aiida_msml.calculations.inputs import numbered
 from aiida_msml.calculations.sampling import project_learning_curve, sample_initial_points
 from aiida_msml.data_types import DatasetData, NormalModesData
-from aiida_msml.engine.sampling.selection import count_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.restarts import LearningCurveRestart
 from aiida_msml.workchains.steps import gather_labels, launch_labels

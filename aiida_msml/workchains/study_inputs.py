@@ -19,6 +19,7 @@ from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.settings.base import merge
 from aiida_msml.engine.settings.study import StudySettings
 from aiida_msml.engine.training.checks import MIN_FRAMES_PER_SIDE, check_trainable
+from aiida_msml.engine.training.forms import with_best_form
 from aiida_msml.workchains.base import NOT_CONVERGED
 from aiida_msml.workchains.builders import attributes_of, staged_builder, with_form_of, with_stated_electrons
 from aiida_msml.workchains.composite_set import check_composite_set
@@ -32,6 +33,25 @@ START_PORTS = ("structures", "products", "crossing", "start_dataset", "start_mod
 
 def _starts(settings: StudySettings, inputs: Inputs, port: str = "structures") -> list[Frames]:
     return [structure_frame(node, settings.charge, settings.multiplicity) for node in in_order(inputs.get(port, {}))]
+
+
+def _expected_dataset(settings: StudySettings, inputs: Inputs) -> list[Frames]:
+    """With stand-ins for the labels to come, so that the trainer's own check can speak before any is computed."""
+    count, states, pairs = 2 * MIN_FRAMES_PER_SIDE, settings.reference.states, count_pairs(settings.reference.states)
+    to_come = [
+        replace(
+            Frames.unlabelled(
+                start.molecule, start.positions + np.arange(count)[:, None, None], make_origins(count, "")
+            ),
+            energies=np.zeros((count, states)),
+            forces=np.zeros((count, states, start.molecule.n_atoms, 3)),
+            level=settings.reference.level,
+            couplings=np.zeros((count, pairs, start.molecule.n_atoms, 3)),
+            oscillator_strengths=np.zeros((count, pairs)),
+        )
+        for start in _starts(settings, inputs)
+    ]
+    return [*(inputs["start_dataset"].frames() if "start_dataset" in inputs else []), *to_come]
 
 
 class StudyInputs(StudyPart):
@@ -64,26 +84,16 @@ class StudyInputs(StudyPart):
             raise InputError(
                 "`products` and `crossing` are for the composite set: set `learning.initial_set.composite`."
             )
-        existing = inputs["start_dataset"].frames() if "start_dataset" in inputs else []
-        for frames in existing:
+        dataset = _expected_dataset(settings, inputs)
+        for frames in dataset:
             if frames.molecule.formula == molecule.formula and frames.level != reference.level:
                 raise InputError(
                     f"The starting dataset has {molecule.formula} at the level `{frames.level or 'unknown'}`, but "
                     f"this study labels it at `{reference.level}`: change `reference` or, if they are the same, "
                     "import the dataset with that `--level`."
                 )
-        # Stand-ins for the labels to come let the trainer's own check speak before any is computed.
-        count, pairs = 2 * MIN_FRAMES_PER_SIDE, count_pairs(reference.states)
-        to_come = replace(
-            Frames.unlabelled(molecule, starts[0].positions + np.arange(count)[:, None, None], make_origins(count, "")),
-            energies=np.zeros((count, reference.states)),
-            forces=np.zeros((count, reference.states, molecule.n_atoms, 3)),
-            level=reference.level,
-            couplings=np.zeros((count, pairs, molecule.n_atoms, 3)),
-            oscillator_strengths=np.zeros((count, pairs)),
-        )
         start = inputs.get("earlier", {}).get("models", {}).get("model", inputs.get("start_model"))
-        check_trainable([*existing, to_come], settings.training, None if start is None else start.card)
+        check_trainable(dataset, settings.training, None if start is None else start.card)
 
     @classmethod
     def get_builder_from_protocol(
@@ -109,14 +119,16 @@ class StudyInputs(StudyPart):
         (resources if isinstance(resources, Resources) else Resources.parse(resources or {})).apply(builder)
         base = load_protocol(protocol)
         base["training"] = with_form_of(start_model, base.get("training", {}))
-        settings = StudySettings.parse(
-            with_stated_electrons(merge(base, overrides or {}), attributes_of(builder["structures"]))
-        )
+        chosen = with_stated_electrons(merge(base, overrides or {}), attributes_of(builder["structures"]))
+        settings = StudySettings.parse(chosen)
         reference, own_inputs = resolve_reference(settings.reference, folder)
-        builder["settings"] = settings.model_copy(update={"reference": reference})
+        settings = settings.model_copy(update={"reference": reference})
         given = {**own_inputs, "crossing": crossing, "start_dataset": start_dataset, "start_model": start_model}
         builder.update({port: node for port, node in given.items() if node is not None})
         builder["products"] = numbered(list(products), "product_")
+        if dataset := _expected_dataset(settings, builder):
+            chosen["training"] = with_best_form(chosen["training"], dataset)
+        builder["settings"] = StudySettings.parse(chosen).model_copy(update={"reference": reference})
         cls.check_inputs(builder)
         reference.check_thoroughly(_starts(settings, builder)[0].molecule)
         return builder

@@ -10,7 +10,7 @@ from aiida_msml.engine.analysis.accuracy import errors, judge_trust, match
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.ensemble import Outcome
 from aiida_msml.engine.records.frames import Frames, make_origins
-from aiida_msml.engine.sampling import selection, statistics
+from aiida_msml.engine.sampling import failed_labels, selection, statistics
 from aiida_msml.engine.sampling.wigner import sample_geometries, sample_initial_conditions
 from aiida_msml.engine.settings.dynamics import EnsembleSettings, WignerSettings
 from aiida_msml.engine.settings.learning import TrustSettings
@@ -137,7 +137,7 @@ def test_gap_driven_starts_come_from_certain_frames(run):
 def test_trust_frames_are_frames_of_the_trajectories_with_hops_among_them(run):
     ensemble = run(morse(), trajectories=50, duration=40, stop_after_ground_state=5)
     random, at_hops = selection.draw_trust_frames(ensemble, 100, 0.2, np.random.default_rng(0))
-    assert (len(random), len(at_hops)) == (80, 20)
+    assert (len(random), len(at_hops), len(set(at_hops.origins["trajectory"]))) == (80, 20, 20)
     for frames in (random, at_hops):
         stored = ensemble.gather(ensemble.energies, frames.origins["trajectory"], frames.origins["step"])
         np.testing.assert_allclose(morse().evaluate_states(frames.positions, []).energies, stored, atol=1e-4)
@@ -156,13 +156,13 @@ def pooled(*blocks):
     return Frames.unlabelled(WATER, positions, origins)
 
 
-def test_selection_caps_probability_frames_and_never_repeats_a_geometry():
+def test_selection_takes_both_kinds_of_frame_in_turn_and_never_repeats_a_geometry():
     known, fresh = wigner_frames(10, 0), wigner_frames(40, 1)
     candidates = pooled(known, fresh, fresh, wigner_frames(30, 2, "hop_probability"))
-    for most, expected in ((100, 55), (25, 25)):
-        chosen, skipped = selection.select(candidates, [known], [], most, 15, np.random.default_rng(0))
+    for most, cap, expected, for_hops in ((100, 15, 55, 15), (20, 15, 20, 10), (60, 99, 60, 30), (20, 0, 20, 0)):
+        chosen, skipped = selection.select(candidates, [known], [], most, cap, np.random.default_rng(0))
         assert (len(set(chosen.keys()) - set(known.keys())), len(chosen), skipped) == (expected, expected, 0)
-        assert (chosen.origins["reason"] == b"hop_probability").sum() == 15
+        assert (chosen.origins["reason"] == b"hop_probability").sum() == for_hops
 
 
 def test_a_region_that_keeps_failing_is_skipped_and_described():
@@ -173,7 +173,7 @@ def test_a_region_that_keeps_failing_is_skipped_and_described():
             candidates, [wigner_frames(30, 0)], [failures], 99, 0, np.random.default_rng(0)
         )
         assert (len(chosen), skipped) == expected
-    regions = selection.describe_failures([failed], WATER_POSITIONS)
+    regions = failed_labels.describe_failures([failed], WATER_POSITIONS)
     assert sum(region["count"] for region in regions) == 4 and regions[0]["reason"] == "wrong spin"
     assert regions[0]["atoms"].startswith("O0-H") and regions[0]["distances"][0] > 2.3
 

@@ -8,6 +8,7 @@ import numpy as np
 from aiida_msml.engine.analysis.histories import Histories
 from aiida_msml.engine.analysis.intervals import binomial, percentile_interval, share_difference
 from aiida_msml.engine.analysis.kinetics import Isomer, follow_isomers
+from aiida_msml.engine.analysis.multiplets import with_multiplets_joined
 from aiida_msml.engine.analysis.populations import even_times, followed_until, isomer_masks, state_histories
 from aiida_msml.engine.analysis.products import RARE
 from aiida_msml.engine.arrays import Floats
@@ -38,6 +39,7 @@ def compare_kinetics(first: Ensemble, second: Ensemble, settings: KineticsSettin
 
     Yields and fits depend on the length of a run, so the longer one counts only for as long as the shorter.
     """
+    first, second = map(with_multiplets_joined, (first, second))
     check_comparable(first, second, settings)
     ensembles, names = (first, second), list(dict.fromkeys([*first.state_names, *second.state_names]))
     until = min(ensemble.steps * ensemble.time_step for ensemble in ensembles)
@@ -65,7 +67,7 @@ def compare_kinetics(first: Ensemble, second: Ensemble, settings: KineticsSettin
                 **compare_populations(sides[0], sides[1], time, settings.resamples, random),
                 "lifetimes": [row for row in _lifetimes(a, b) if row["name"] != "half_life" or starts[0] == starts[1]],
                 "yields_at": [isomer.products["bonding"]["yields_at"] for isomer in (a, b)],
-                "yields": [row for scheme in a.products for row in _yields(scheme, a, b, identity)],
+                "yields": yield_differences(a.products, b.products, identity),
             }
         )
     comparison: Record = as_json_data({"states": names, "isomers": pairs})
@@ -136,8 +138,12 @@ def _lifetimes(first: Isomer, second: Isomer) -> Iterator[Record]:
             }
 
 
-def _yields(scheme: str, first: Isomer, second: Isomer, identity: str) -> Iterator[Record]:
-    sides = [isomer.products[scheme] for isomer in (first, second)]
+def yield_differences(first: Record, second: Record, identity: str = "key") -> list[Record]:
+    """Between the `products` of two isomers' kinetics. Products are the same if this entry of theirs is."""
+    return [row for scheme in first for row in _yields(scheme, [first[scheme], second[scheme]], identity)]
+
+
+def _yields(scheme: str, sides: list[Record], identity: str) -> Iterator[Record]:
     if not all(side["has_yields"] for side in sides):
         return
     tables = [{product[identity]: product for product in side["products"]} for side in sides]

@@ -35,7 +35,7 @@ def assemble(
     conditions: list[stops.Stop] = [stops.Broken(starts.molecule, size, backend, max_drift)]
     if thresholds is not None:
         conditions.append(stops.Uncertain(thresholds, starts.positions.shape, backend, settings.stop_factor))
-    if settings.decay_gap is not None:
+    if settings.decay_gap is not None and potential.n_states > 1:
         conditions.append(stops.Decayed(settings.decay_gap))
     may_hop = settings.hopping != "none" and not settings.gap_driven
     if may_hop and settings.stop_after_ground_state is not None:

@@ -111,7 +111,7 @@ class Uncertain(Part):
 
 
 class Decayed:
-    """An S1/S0 gap so small that a single-reference method no longer holds."""
+    """An S1/S0 gap so small that a single-reference method no longer holds, for any of its states."""
 
     def __init__(self, gap: float) -> None:
         self._gap = gap

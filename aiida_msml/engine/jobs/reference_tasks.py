@@ -10,7 +10,7 @@ from aiida_msml.engine.jobs.job import Job
 from aiida_msml.engine.potentials.base import Potential
 from aiida_msml.engine.potentials.labelling import label, label_batches
 from aiida_msml.engine.records.frames import Frames, join_frames, make_origins, write_dataset
-from aiida_msml.engine.sampling.selection import count_failures
+from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.engine.settings.jobs import LabelSettings, MinimumSettings
 
 

@@ -56,5 +56,5 @@ class InitialConditions(ArrayRecord):
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | Ints) -> Self:
         return replace(self, **{name: values[rows] for name, values in self.arrays().items()})

@@ -7,6 +7,7 @@ import numpy as np
 from aiida_msml.engine.analysis.accuracy import match
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.phases import aligned
+from aiida_msml.engine.potentials.committee import spread
 from aiida_msml.engine.records.frames import Frames
 from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.sampling.statistics import uncertainty_thresholds
@@ -33,17 +34,13 @@ def thresholds_for(
 
     energies, forces, couplings = [], [], []
     for members in blocks:
-        energies.append(_spread([member.energies[:, :states] for member in members]))
-        forces.append(_spread([member.forces[:, :states] for member in members]).max(axis=(2, 3)))
+        energies.append(spread([member.energies[:, :states] for member in members]))
+        forces.append(spread([member.forces[:, :states] for member in members]).max(axis=(2, 3)))
         if all(member.couplings is not None for member in members):
             couplings.append(
-                _spread([aligned(each.couplings, members[0].couplings) for each in members]).max(axis=(1, 2, 3))
+                spread([aligned(each.couplings, members[0].couplings) for each in members]).max(axis=(1, 2, 3))
             )
     floor = settings.committee.force_floor
     return Thresholds(
         limits(energies, settings.threshold_floor, states), *limits(forces, floor), *limits(couplings, floor)
     )
-
-
-def _spread(values: list[Floats]) -> Floats:
-    return np.asarray(np.std(values, axis=0, ddof=1))

@@ -49,6 +49,15 @@ class TrustSettings(Settings):
     """Bound on the share of frames that the reference cannot label, and of trajectories that break."""
 
 
+class StabilitySettings(Settings):
+    trajectories: int = Field(2000, ge=1, le=MAX_EXPLORERS)
+    """For each of the two models, shared among the starting isomers. More of them see smaller changes."""
+    tolerance: float = Field(0.02, gt=0, le=1)
+    """Bound on the change of any population or yield, unless three standard errors of that change are more."""
+    earlier_share: float = Field(0.75, gt=0, lt=1)
+    """The earlier model is the latest that had at most this share of the labels. A starting dataset does not count."""
+
+
 class CommitteeSettings(Settings):
     members: int = Field(2, ge=2, le=MAX_MEMBERS)
     """Differently shaped models, the main one included."""
@@ -83,8 +92,9 @@ class LearningSettings(Settings):
     gap_driven: GapDrivenSettings = GapDrivenSettings()
     hop_probability_tolerance: float = Field(0.1, gt=0, le=1)
     """A hop probability is uncertain when the main and auxiliary models differ by more than this."""
-    hop_probability_points: int = Field(40, ge=0)
-    """At most this many frames per round are taken for their uncertain hop probability."""
+    hop_probability_points: int = Field(200, ge=0)
+    """At most this many frames per round are taken for their uncertain hop probability. If there are more
+    candidates than `points_per_iteration`, these frames and the uncertain ones take turns."""
     points_per_iteration: int | None = Field(200, ge=1)
     """Explore until there are this many new points, and label no more. If null: one round, and all it gives."""
     max_rounds: int = Field(1, ge=1, le=100)
@@ -94,6 +104,8 @@ class LearningSettings(Settings):
     certain_fraction: float = Field(0.95, gt=0, le=1)
     """The share of surface-hopping trajectories that must finish certain for convergence."""
     trust: TrustSettings = TrustSettings()
+    stability: StabilitySettings | None = StabilitySettings()
+    """If null, "converged" does not ask that populations and yields have stopped changing."""
     max_iterations: int = Field(40, ge=1, le=1000)
     """Budget of iterations."""
     max_labels: int = Field(10_000, ge=1, le=1_000_000)

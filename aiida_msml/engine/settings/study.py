@@ -13,11 +13,12 @@ from aiida_msml.engine.settings.dynamics import DynamicsSettings, EnsembleSettin
 from aiida_msml.engine.settings.jobs import (
     BroadenSettings,
     LearningCurveSettings,
-    MinimumSettings,
     MoleculeSettings,
 )
-from aiida_msml.engine.settings.learning import LearningSettings
+from aiida_msml.engine.settings.learning import LearningSettings, StabilitySettings
 from aiida_msml.engine.settings.training import TrainingSettings
+
+STABILITY_FRAMES = 20
 
 
 class StudySettings(MoleculeSettings):
@@ -55,9 +56,6 @@ class StudySettings(MoleculeSettings):
 
     def seed_for(self, purpose: str, iteration: int = 0) -> int:
         return derive_seed(self.seed, purpose, iteration)
-
-    def minimum(self) -> MinimumSettings:
-        return MinimumSettings(reference=self.reference, charge=self.charge, multiplicity=self.multiplicity)
 
     def wigner(self, purpose: str) -> WignerSettings:
         return WignerSettings(
@@ -114,6 +112,18 @@ class StudySettings(MoleculeSettings):
             first_trajectory=first + learning.trajectories,
             duration=max(min(learning.gap_driven_duration or hopping.duration, hopping.duration), hopping.time_step),
             gap_driven=learning.gap_driven.resolved(),
+        )
+
+    def stability_ensemble(self, iteration: int) -> EnsembleSettings:
+        """States are stored at every step, and the yields need few geometries."""
+        production = self.production()
+        interval = max(production.geometry_interval, production.duration / STABILITY_FRAMES)
+        return production.changed(
+            seed=self.seed_for("stability", iteration),
+            trajectories=(self.learning.stability or StabilitySettings()).trajectories,
+            geometry_interval=interval,
+            energy_interval=interval,
+            iteration=iteration,
         )
 
     def trust_ensemble(self, iteration: int) -> EnsembleSettings:
