@@ -14,8 +14,9 @@ from aiida_msml.data_types import (
     NormalModesData,
     ThresholdsData,
 )
-from aiida_msml.engine.analysis.accuracy import judge_trust, match
+from aiida_msml.engine.analysis.accuracy import match
 from aiida_msml.engine.analysis.stability import judge_stability
+from aiida_msml.engine.analysis.trust import hop_probability_errors, judge_trust
 from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
 from aiida_msml.engine.sampling import selection, statistics
 from aiida_msml.engine.sampling.thresholds import thresholds_for
@@ -109,12 +110,16 @@ def judge_model(
     failed: DatasetData,
     predicted: DatasetData,
 ) -> orm.Dict:
-    counts = ensemble.base.attributes.all
+    study, counts = _study(settings), ensemble.base.attributes.all
+    with ensemble.open() as trajectories:
+        # Fewest switches hop anywhere, so their probabilities are not those of a whole passage.
+        hops = trajectories.hops[: 0 if study.dynamics.hopping == "fewest-switches" else None]
     verdict = judge_trust(
         list(match(reference.frames(), predicted.frames())),
+        hop_probability_errors(hops, reference.frames()),
         failed.size / max(failed.size + reference.size, 1),
         counts["broken"] / counts["trajectories"],
-        _study(settings).learning.trust,
+        study.learning.trust,
     )
     return orm.Dict({**verdict, "iteration": counts["iteration"]})
 

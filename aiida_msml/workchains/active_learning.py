@@ -13,6 +13,7 @@ from aiida_msml.calculations.inputs import in_order, numbered
 from aiida_msml.calculations.results import certain_share, conclude, record_iteration
 from aiida_msml.calculations.sampling import derive_thresholds, select_points, spawn_gap_driven
 from aiida_msml.data_types import DatasetData, ModelData, NormalModesData, ThresholdsData
+from aiida_msml.engine.analysis.trust import misshapes_crossings
 from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.loop_start import LoopStart
@@ -86,7 +87,7 @@ class ActiveLearningWorkChain(LoopStart):
         ctx.iteration += 1
         ctx.update(hopping={}, candidates=[], selected=None, trust=None, stability=None, batch={})
         self.report(f"Iteration {ctx.iteration}: training on {ctx.dataset.size} points.")
-        starts = ctx.models if study.learning.warm_start or ctx.iteration == 1 else []
+        starts = ctx.models if ctx.iteration == 1 or (study.learning.warm_start and not self._is_stuck()) else []
         recipes = [study.main_training(ctx.iteration), *study.auxiliary_trainings(ctx.iteration)]
         # They run side by side, so without a scheduler they share the stage's cores.
         shared = runs_here(self.inputs.training.code)
@@ -165,7 +166,7 @@ class ActiveLearningWorkChain(LoopStart):
         self.report(f"Trust check {'passed' if verdict['passed'] else 'failed'}: {findings}.")
 
     def can_check_stability(self) -> bool:
-        return self._is_trusted() and self._earlier_model() is not None
+        return self.settings.learning.is_trusted(self._passed("trust")) and self._earlier_model() is not None
 
     def check_stability(self) -> None:
         self.report(f"Stability check of the model of iteration {self.ctx.iteration}.")
@@ -184,8 +185,7 @@ class ActiveLearningWorkChain(LoopStart):
     def decide(self) -> None:
         ctx, learning = self.ctx, self.settings.learning
         checked = ctx.trust is not None
-        stable = ctx.stability.outputs.verdict["passed"] if ctx.stability else learning.stability is None
-        if self._is_trusted() and stable:
+        if learning.has_converged(self._passed("trust"), self._passed("stability")):
             ctx.stopped_by = "converged"
         elif ctx.iteration >= learning.max_iterations:
             ctx.stopped_by = "iterations"
@@ -285,9 +285,15 @@ class ActiveLearningWorkChain(LoopStart):
     def _certain(self) -> float:
         return certain_share(list(self.ctx.hopping.values()))
 
-    def _is_trusted(self) -> bool:
-        trust = self.ctx.trust
-        return trust is not None and (trust.outputs.verdict["passed"] or not self.settings.learning.trust.required)
+    def _passed(self, check: str) -> bool | None:
+        return self.ctx[check].outputs.verdict["passed"] if self.ctx[check] else None
+
+    def _history(self) -> list[orm.Dict]:
+        return in_order(self.outputs.get("history", {}))
+
+    def _is_stuck(self) -> bool:
+        verdict = self._history()[-1]["trust"]
+        return verdict is not None and misshapes_crossings(verdict)
 
     def _earlier_model(self) -> ModelData | None:
         """The latest one with few enough labels to show whether more of them still change the results."""
@@ -295,7 +301,7 @@ class ActiveLearningWorkChain(LoopStart):
             return None
         given = self.inputs.start_dataset.size if "start_dataset" in self.inputs else 0
         most = given + stability.earlier_share * (self.ctx.models[0].base.attributes.get("size") - given)
-        rows = [row for row in in_order(self.outputs.get("history", {})) if row["training_size"] <= most]
+        rows = [row for row in self._history() if row["training_size"] <= most]
         return models_of(rows[-1].creator)["model"] if rows else None
 
     def _labels_left(self) -> int:

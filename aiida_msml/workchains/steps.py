@@ -45,7 +45,7 @@ def gather_labels(parts: list[orm.ProcessNode]) -> Labels:
 
 
 def launch_predictions(chain: StagedWorkChain, geometries: DatasetData, model: ModelData) -> None:
-    """Evaluate all that a model has learned, as `ctx.predictions`."""
+    """Evaluate all that a model has learned, as `ctx.predictions`. That takes one thread, so the job asks for one."""
     settings = LabelSettings(reference=as_reference(model).changed(model="", extras=model.card.extras))
     chain.launch_job(
         "predictions", LabelRestart, "dynamics", settings, job_options(1), geometries=geometries, model=model

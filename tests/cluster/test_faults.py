@@ -36,6 +36,7 @@ STUDY = {
     "reference": REFERENCE,
     "training": {"network": {"hidden": [16]}},
     "dynamics": {"trajectories": 10, "duration": 3},
+    "analysis": {"decay_modes": {"enabled": False}},
     "learning": {
         "initial_set": {"max_points": 40, "step": 20},
         "training_steps": 200,

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aiida_msml.engine.analysis.accuracy import errors, judge_trust, match
+from aiida_msml.engine.analysis.accuracy import errors, match
+from aiida_msml.engine.analysis.trust import hop_probability_errors, judge_trust, misshapes_crossings
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.ensemble import Outcome
 from aiida_msml.engine.records.frames import Frames, make_origins
@@ -203,10 +204,10 @@ def test_errors_match_frames_by_geometry_and_skip_missing_labels():
 def test_the_trust_check_fails_for_each_kind_of_fault():
     truth, _ = label(morse(), pooled(wigner_frames(80, 0, "trust_random"), wigner_frames(20, 1, "trust_hop")), 2)
 
-    def failed_checks(shift, failed=0.0, broken=0.0):
-        verdict = judge_trust(
-            [(truth, replace(truth, energies=truth.energies + shift))], failed, broken, TrustSettings()
-        )
+    def failed_checks(shift, failed=0.0, broken=0.0, hop_errors=(), stuck=False):
+        pairs = [(truth, replace(truth, energies=truth.energies + shift))]
+        verdict = judge_trust(pairs, np.array(hop_errors), failed, broken, TrustSettings())
+        assert misshapes_crossings(verdict) == stuck
         assert verdict["passed"] == all(check["passed"] for check in verdict["checks"])
         return [check["name"] for check in verdict["checks"] if not check["passed"]]
 
@@ -217,4 +218,16 @@ def test_the_trust_check_fails_for_each_kind_of_fault():
     assert failed_checks(np.array([0.06, -0.06])) == ["energy MAE", "gap MAE"]
     assert failed_checks(np.array([0, 0.22]) * (rows >= 80)) == ["gap MAE at hops"]
     assert failed_checks(0, failed=0.2, broken=0.2) == ["share of failed labels", "share of broken trajectories"]
-    assert not judge_trust([], 0, 0, TrustSettings())["passed"]
+    assert failed_checks(0, hop_errors=[0.2, -0.2] * 15) == []  # they cancel in the populations
+    assert failed_checks(0, hop_errors=[0.26, -0.14] * 15) == ["hop probability bias"]
+    assert failed_checks(0, hop_errors=[-0.12] * 30, stuck=True) == ["hop probability bias"]
+    assert not judge_trust([], np.empty(0), 0, 0, TrustSettings())["passed"]
+
+
+def test_true_gaps_at_a_models_hops_give_the_true_hop_probability(run):
+    model, truth = LinearCrossing(1.0, 0.1), LinearCrossing(1.0, 0.25)
+    learned, true = (run(one, collision(20, 0.5, 1), time_step=0.01, duration=2) for one in (model, truth))
+    drawn = selection.draw_trust_frames(learned, 20, 0.5, np.random.default_rng(0))
+    found = hop_probability_errors(learned.hops, [label(truth, frames, 2)[0] for frames in drawn])
+    expected = learned.hops["probability"][0] - true.hops["probability"][0]
+    assert expected > 0.3 and found == pytest.approx([expected] * 10, abs=0.01)

@@ -1,14 +1,18 @@
 """The stability check, on crossings whose Landau-Zener probabilities are known."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from aiida_msml.engine.analysis.kinetics import analyse_kinetics
 from aiida_msml.engine.analysis.stability import judge_stability
 from aiida_msml.engine.settings.kinetics import KineticsSettings
+from aiida_msml.engine.settings.learning import LearningSettings
 from aiida_msml.engine.units import HBAR
 from tests.engine.molecules import Altered, LinearCrossing, collision
 
+RESULTS = (None, False, True)
 SPEED = 0.5  # Angstrom/fs: so fast that the force hardly changes it
 
 
@@ -64,3 +68,16 @@ def test_another_product_fails_though_the_populations_are_alike(run):
 def test_a_model_whose_trajectories_all_break_is_not_stable(run):
     broken = Altered(hopping(0.5), lambda x, found: {"energies": np.where(x[:, 1, :1] > 1.6, np.nan, found.energies)})
     assert not judge(run, [broken, broken], count=20)["passed"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "converging"),
+    [
+        ({}, {(True, True)}),
+        ({"trust": {"required": False}}, {(True, True), (False, True)}),
+        ({"stability": None}, set(product([True], RESULTS))),
+    ],
+)
+def test_a_check_that_failed_or_never_ran_gives_no_convergence(settings, converging):
+    learning = LearningSettings().changed(**settings)
+    assert {results for results in product(RESULTS, repeat=2) if learning.has_converged(*results)} == converging

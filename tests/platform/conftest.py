@@ -35,6 +35,7 @@ TOY_STUDY = {
         "gap_driven_duration": 4,
         "points_per_iteration": 80,
         "trust": {"frames": 30},
+        "stability": {"trajectories": 100},
         "max_iterations": 15,
     },
 }

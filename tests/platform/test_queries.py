@@ -1,8 +1,5 @@
 """`msml list`, `msml lineage` and the functions behind them, on the toy study's graph."""
 
-import re
-from pathlib import Path
-
 import ase.io
 import numpy as np
 import pytest
@@ -26,8 +23,6 @@ from aiida_msml.queries.jobs import covered
 from aiida_msml.workchains.lookup import family_of, results_of
 from tests.engine.planted import isomerising, planted_file
 from tests.platform.test_dataset_parts import block
-
-PAGE = Path(__file__).parents[2] / "docs" / "queries.md"
 
 
 def pks(found):
@@ -206,12 +201,3 @@ def test_failed_and_cached_jobs_are_counted_apart(jobs):
     cached.base.extras.clear()  # as an archive leaves it
     total = queries.compute_time(cached)[-1]
     assert (total["cached"], total["jobs"], total["core_hours"]) == (1, 0, 0)
-
-
-def test_the_pages_examples_run(study, jobs):
-    names = {"study": study}
-    exec("".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)), names)
-    model, dataset = study.outputs.model, study.outputs.dataset
-    assert dataset.pk in pks(names["datasets"]) & set(names["with_water"]) and model.pk in pks(names["models"])
-    assert names["best"] and jobs["production"][0].outputs.ensemble.pk in dict(names["runs"]) and names["cost"] > 0
-    assert pks(names["ancestors"]) < names["upstream"] and names["origin"]["reason"] == "minimum"

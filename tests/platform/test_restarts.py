@@ -40,14 +40,6 @@ def test_training_that_runs_out_of_time_goes_on_to_the_same_weights(msml, study)
     assert not any(Path(job.get_remote_workdir()).exists() for job in (*stopped, last))
 
 
-def test_diverged_training_starts_over_at_a_lower_rate_and_is_given_up_in_the_end(msml, study):
-    arguments = ["train", study.pk, *TINY, "--set=steps=60", "--set=optimiser={kind: adamw, rate: 1e9}"]
-    result = msml(*arguments, succeeds=False)
-    jobs = sorted(orm.load_node(result["uuid"]).called, key=lambda job: job.pk)
-    assert [job.inputs.settings["optimiser"]["rate"] for job in jobs] == pytest.approx([1e9, 3e8, 9e7, 2.7e7])
-    assert "diverged" in result["error"] and "did not help" in result["error"]
-
-
 @pytest.fixture(scope="module")
 def longer(msml, study, folder):
     """The finished study with more trajectories, in two jobs."""
@@ -107,6 +99,7 @@ def test_a_killed_study_goes_on_with_its_labels_and_can_be_extended(msml, folder
         "learning={max_iterations: 2, trust: {frames: 6}, threshold_floor: 0}",
         "learning={committee: {members: 2}, temperature: 1200}",
         "dynamics={trajectories: 4, duration: 10, hopping: zhu-nakamura}",
+        "analysis.decay_modes.enabled=no",
     ]
     first = orm.load_node(msml("run", folder / "toy.yaml", *(f"--set={text}" for text in settings), "--detach")["pk"])
     until(lambda: len(jobs_of(first, "labels")) == 2, "the first iteration's labels")

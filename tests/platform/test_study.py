@@ -4,7 +4,6 @@ import re
 import subprocess
 from pathlib import Path
 
-import pytest
 from aiida import orm
 from aiida.common import LinkType
 from aiida.tools.graph.graph_traversers import traverse_graph
@@ -20,7 +19,11 @@ from tests.platform.conftest import EXAMPLES, SCRIPTS, WATER, jobs_of
 BRIEF = [
     f"--set=learning.{setting}"
     for setting in ("initial_set.max_points=20", "training_steps=100", "trajectories=12", "trust.frames=6")
-] + ["--set=dynamics.trajectories=8"]
+] + [
+    "--set=learning.gap_driven_trajectories=0",
+    "--set=dynamics.trajectories=8",
+    "--set=analysis.decay_modes.enabled=no",
+]
 
 
 def test_the_loop_converges_and_says_so(result, study):
@@ -46,6 +49,17 @@ def test_the_trust_check_is_on_frames_that_the_model_has_not_seen(study):
     [seen], [fresh] = study.outputs.model.creator.inputs.dataset.frames(), study.outputs.trust.dataset.frames()
     assert not set(seen.keys()) & set(fresh.keys())
     assert set(fresh.origins["reason"]) == {b"trust_random", b"trust_hop"}
+
+
+def test_the_results_are_those_of_a_model_with_fewer_labels(study):
+    model, [*_, last] = study.outputs.model, in_order(results_of(study)["history"])
+    assert last["stability"]["passed"] and study.outputs.summary["stable"]
+    earlier, later = (jobs_of(study, f"{side} ensemble")[-1] for side in ("earlier", "later"))
+    assert later.inputs.model.pk == model.pk and earlier.inputs.settings.get_dict() == later.inputs.settings.get_dict()
+    sizes = [job.outputs.model.base.attributes.get("size") for job in jobs_of(study, "train main")]
+    expected = max(size for size in sizes if size <= 0.8 * sizes[-1])
+    assert earlier.inputs.model.base.attributes.get("size") == last["stability"]["earlier_size"] == expected
+    assert (model.card.network.kind, model.card.descriptor.kind) == ("diabatic", "inverse-distance")
 
 
 def test_learned_populations_are_those_of_the_reference(study, run):
@@ -88,7 +102,8 @@ def test_each_frame_knows_its_origin_and_parts_are_stored_once(study):
 def test_the_report_is_whole_by_itself_and_keeps_text_as_text(msml, result, tmp_path):
     page = Path(result["report"]).read_text()
     assert re.findall(r'<h2 id="(\w+)"', page) == [
-        *("trust", "populations", "products", "hops", "spectrum", "modes", "convergence", "errors", "provenance")
+        *("trust", "stability", "populations", "products", "hops", "spectrum", "modes"),
+        *("convergence", "errors", "provenance"),
     ]
     assert not re.findall(r'(?:src|href)="(?!data:)|<script|<b>', page) and "toy &lt;b&gt;study" in page
     again = msml("report", "toy <b>study</b>", "-o", tmp_path / "again.html")
@@ -132,6 +147,8 @@ def test_a_spent_budget_gives_the_best_model_and_says_so(msml, folder):
         "structures=[water.xyz, heavy.xyz]",
         "masses={1: 2.014}",
         "reference.states=3",
+        "learning.gap_driven_trajectories=10",
+        "training.network.kind=multi-state",
         "dynamics.initial_state=2",
         "learning={max_labels: 90, points_per_iteration: 40, max_rounds: 2, broaden_at: 0, warm_start: no}",
         "learning={threshold_floor: 0, threshold_deviations: 0.01, auxiliary_sees_forces: no, stop_factor: 1}",
@@ -156,16 +173,15 @@ def test_a_spent_budget_gives_the_best_model_and_says_so(msml, folder):
     )
 
 
-@pytest.mark.parametrize("required", [True, False])
-def test_certain_trajectories_converge_only_if_a_required_trust_check_passes(msml, folder, study, required):
+def test_certain_trajectories_are_enough_if_no_check_is_required(msml, folder, study):
     """Starts from the first study's dataset and model, with a bound that no model meets."""
     settings = [
         f"start={{dataset: {study.pk}, model: {study.pk}}}",
-        f"learning={{max_iterations: 1, threshold_floor: 9, trust: {{energy_mae: 1e-9, required: {required}}}}}",
+        "learning={max_iterations: 1, threshold_floor: 9, trust: {energy_mae: 1e-9, required: no}, stability: null}",
         "seed=1",
     ]
     result = msml("run", folder / "toy.yaml", *BRIEF, *(f"--set={setting}" for setting in settings))
-    assert result["converged"] != required and "fails the trust check" in result["message"]
+    assert result["converged"] and "fails the trust check. Whether its populations are stable" in result["message"]
     assert result["labels"] == 6
     [training] = jobs_of(orm.load_node(result["uuid"]), "train main")
     assert training.inputs.start.pk == study.outputs.model.pk
@@ -186,6 +202,8 @@ def test_labels_that_keep_failing_stay_out_of_training_and_end_the_study(msml, t
     assert len(good) - 1 + len(bad) == result["labels"] and not set(good.keys()) & set(bad.keys())
     assert result["failing_regions"][0]["reason"] == "active space lost"
     assert "Where labelling failed" in (tmp_path / "report.html").read_text()
+    msml("export", result["pk"], tmp_path / "minimum.molden")
+    assert "[MO]" in (tmp_path / "minimum.molden").read_text()
 
 
 def test_a_study_starts_from_a_composite_set_and_a_failed_job_ends_it_with_its_reason(msml, folder):

@@ -1,4 +1,4 @@
-"""How far predictions are from reference labels, and whether that is close enough."""
+"""How far predictions are from reference labels."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,8 +8,7 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.phases import aligned, pairs_among
-from aiida_msml.engine.records.frames import EXTRAS, TRUST_HOP, Frames
-from aiida_msml.engine.settings.learning import TrustSettings
+from aiida_msml.engine.records.frames import EXTRAS, Frames
 
 ONE_SIDED_95 = 1.645
 
@@ -58,6 +57,11 @@ def _deviations(truth: Frames, guess: Frames) -> Iterator[tuple[str, Floats]]:
         yield "oscillator_strength", guess.oscillator_strengths - truth.oscillator_strengths
 
 
+def margin_of_mean(samples: Floats) -> float:
+    """From their mean to its one-sided 95 % limit."""
+    return float(ONE_SIDED_95 * np.std(samples, ddof=1) / np.sqrt(len(samples))) if len(samples) > 1 else 0.0
+
+
 def errors(pairs: Iterable[Pair]) -> dict[str, Any]:
     """MAE, RMSE and the MAE's one-sided 95 % upper limit, in eV and eV/Angstrom per component.
 
@@ -86,32 +90,8 @@ def errors(pairs: Iterable[Pair]) -> dict[str, Any]:
         if len(counts):
             mae = float(absolute.sum() / counts.sum())
             # The errors within a frame are correlated, so frames are the independent samples.
-            spread = np.std(absolute / counts, ddof=1) / np.sqrt(len(counts)) if len(counts) > 1 else 0.0
-            result["mae"][name], result["mae_limit"][name] = mae, float(mae + ONE_SIDED_95 * spread)
+            result["mae"][name], result["mae_limit"][name] = mae, mae + margin_of_mean(absolute / counts)
             result["rmse"][name] = float(np.sqrt(squared.sum() / counts.sum()))
             if name == "coupling" and coupling_squares:
                 result["r2"] = {name: float(1 - squared.sum() / coupling_squares)}
     return result
-
-
-def judge_trust(
-    pairs: Sequence[Pair], failed_share: float, broken_share: float, bounds: TrustSettings
-) -> dict[str, Any]:
-    """Each error's upper limit must be within its bound, so that a lucky draw does not pass."""
-    overall = errors(pairs)
-    hop_rows = [truth.origins["reason"] == TRUST_HOP.encode() for truth, _ in pairs]
-    at_hops = errors((truth[rows], guess[rows]) for (truth, guess), rows in zip(pairs, hop_rows, strict=True))
-    tests = [
-        ("energy MAE", overall["mae"]["energy"], overall["mae_limit"]["energy"], bounds.energy_mae),
-        ("gap MAE", overall["mae"]["gap"], overall["mae_limit"]["gap"], bounds.gap_mae),
-        ("gap MAE at hops", at_hops["mae"]["gap"], at_hops["mae_limit"]["gap"], bounds.hop_gap_mae),
-        ("share of failed labels", failed_share, failed_share, bounds.max_failed),
-        ("share of broken trajectories", broken_share, broken_share, bounds.max_failed),
-    ]
-    checks = [
-        {"name": name, "value": value, "limit": limit, "bound": bound, "passed": limit <= bound}
-        for name, value, limit, bound in tests
-        if value is not None
-    ]
-    passed = overall["frames"] > 0 and all(check["passed"] for check in checks)
-    return {**overall, "hop_frames": at_hops["frames"], "checks": checks, "passed": passed}

@@ -98,7 +98,7 @@ def _concatenate(blocks: Sequence[Frames]) -> Frames:
     return replace(blocks[0], **arrays)
 
 
-def write_dataset(target: hdf5.Source, dataset: Sequence[Frames]) -> None:
+def write_dataset(target: hdf5.Source, dataset: Iterable[Frames]) -> None:
     with hdf5.create_file(target, "dataset") as file:
         for index, block in enumerate(block for block in dataset if len(block)):
             group = file.create_group(str(index))

@@ -37,7 +37,7 @@ class TrustSettings(Settings):
     """Whether "converged" needs the check to pass. It is run and reported either way."""
     frames: int = Field(100, ge=4, le=100_000)
     """Frames to label, drawn at random from fresh trajectories that no uncertainty stops."""
-    hop_share: float = Field(0.2, ge=0, le=0.5)
+    hop_share: float = Field(0.3, ge=0, le=0.5)
     """The share of those frames that are hop points."""
     energy_mae: float = Field(0.05, gt=0)
     """Bound on the mean absolute error of energies over all the frames, in eV."""
@@ -45,6 +45,9 @@ class TrustSettings(Settings):
     """Bound on the mean absolute error of gaps over all the frames, in eV."""
     hop_gap_mae: float = Field(0.2, gt=0)
     """Bound on the mean absolute error of gaps at the hop points alone, in eV."""
+    hop_probability_bias: float = Field(0.1, gt=0, le=1)
+    """Bound on the mean by which the true gaps would change the probabilities of those hops. It is not tested with
+    fewest switches. After a mean over the bound, the next models train from scratch."""
     max_failed: float = Field(0.1, ge=0, lt=1)
     """Bound on the share of frames that the reference cannot label, and of trajectories that break."""
 
@@ -54,7 +57,7 @@ class StabilitySettings(Settings):
     """For each of the two models, shared among the starting isomers. More of them see smaller changes."""
     tolerance: float = Field(0.02, gt=0, le=1)
     """Bound on the change of any population or yield, unless three standard errors of that change are more."""
-    earlier_share: float = Field(0.75, gt=0, lt=1)
+    earlier_share: float = Field(0.8, gt=0, lt=1)
     """The earlier model is the latest that had at most this share of the labels. A starting dataset does not count."""
 
 
@@ -112,6 +115,13 @@ class LearningSettings(Settings):
     """Budget of reference calculations, failed ones and trust checks included."""
     max_failed_labels: float = Field(0.5, gt=0, le=1)
     """Stop when more than this share of the new labels fails in two iterations running."""
+
+    def is_trusted(self, passed: bool | None) -> bool:
+        """By the trust check's result, which is None if the trajectories were too uncertain for one."""
+        return passed is not None and (passed or not self.trust.required)
+
+    def has_converged(self, trust_passed: bool | None, stability_passed: bool | None) -> bool:
+        return self.is_trusted(trust_passed) and (self.stability is None or bool(stability_passed))
 
     @model_validator(mode="after")
     def _check_budget(self) -> Self:
