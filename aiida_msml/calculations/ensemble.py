@@ -181,9 +181,9 @@ class EnsembleCalculation(TrajectoryCalculation):
     def check(cls, settings: EnsembleSettings, inputs: Inputs) -> None:
         if "earlier" not in inputs:
             check_dynamics(*cls.check_starts(settings, inputs), inputs)
-            given = in_order(inputs.get("modes", {})) or [inputs["initial_conditions"]]
+            nodes = in_order(inputs.get("modes", {})) or [inputs["initial_conditions"]]
             # Active learning starts from its own trajectories, whose new bonds are what it is there to learn.
-            for starts in (node.read() for node in given if settings.iteration < 0):
+            for starts in (node.read() for node in nodes if settings.iteration < 0):
                 inputs["model"].card.check_bonds(starts.molecule, starts.positions)
             return
         job, *others = jobs_of(inputs["earlier"])

@@ -32,10 +32,10 @@ def judge_stability(
     earlier, later = map(state_histories, ensembles)
     checks = []
     for isomer, included in enumerate(isomer_masks(first)):
-        products = [record["isomers"][isomer]["products"] for record in kinetics]
+        before, after = (record["isomers"][isomer]["products"] for record in kinetics)
         changes = [
             _population_change(earlier.select(included), later.select(included), time, first.state_names, tolerance),
-            *sorted(_yield_changes(*products, tolerance), key=lambda row: abs(row[1]) / row[2])[-1:],
+            *sorted(_yield_changes(before, after, tolerance), key=lambda row: abs(row[1]) / row[2])[-1:],
         ]
         checks += [
             {"isomer": isomer, "name": name, "change": change, "bound": bound, "passed": abs(change) <= bound}
