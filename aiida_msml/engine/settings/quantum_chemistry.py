@@ -32,12 +32,12 @@ class ActiveSpace(Settings):
     electrons: int = Field(2, ge=1, le=2 * MAX_ACTIVE_ORBITALS)
     """Active electrons."""
     orbitals: int = Field(2, ge=1, le=MAX_ACTIVE_ORBITALS)
-    """Active orbitals. Without `indices` or `character`, they are the best of those near the HOMO-LUMO gap."""
+    """Active orbitals. Without `indices` or `character`, they are chosen near the HOMO-LUMO gap."""
     indices: tuple[Annotated[int, Field(ge=0)], ...] = ()
     """The active orbitals among the Hartree-Fock orbitals of the first geometry, counted from 0."""
     character: tuple[str, ...] = ()
-    """Atomic orbitals that the active orbitals resemble at the first geometry, such as `C 2pz`, `3 O 2p`
-    (atom 3 only) or `pi` (the p orbitals normal to the bonds of each unsaturated atom)."""
+    """For `casscf`: atomic orbitals that the active orbitals resemble at the first geometry, such as `C 2pz`,
+    `3 O 2p` (atom 3 only) or `pi` (the p orbitals normal to the bonds of each unsaturated atom)."""
 
     @field_validator("character", mode="before")
     @classmethod

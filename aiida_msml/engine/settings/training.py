@@ -149,7 +149,8 @@ class TrainingSettings(Settings):
     energy_unit: Literal["eV", "hartree"] = "eV"
     """Unit of the networks' outputs and of the loss during training."""
     descriptor: DescriptorSettings = DescriptorSettings()
-    """What a network sees of a geometry."""
+    """What a network sees of a geometry. A study that sets neither this nor `network.kind` takes a diabatic network on
+    inverse distances, if it has up to 24 atoms and no starting data of another molecule."""
     network: NetworkSettings = NetworkSettings()
     """The form of the networks."""
     loss: LossSettings = LossSettings()

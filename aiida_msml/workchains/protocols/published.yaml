@@ -1,4 +1,4 @@
-# The recipe of Martyka et al. (2025), with the settings of its fulvene study.
+# The recipe of Martyka et al. (2025), with the loop's settings of its fulvene study.
 training:
   steps: 10000000  # no budget: the plateau schedule ends the training
   extras_steps: 10000000
