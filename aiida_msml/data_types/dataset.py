@@ -101,8 +101,7 @@ class DatasetData(RecordData):
 
     def write(self, path: Path) -> None:
         """All parts as one file. Only one part is in memory."""
-        blocks: Any = self.blocks()
-        write_dataset(path, blocks)
+        write_dataset(path, self.blocks())
 
     def numbered_blocks(self) -> Iterator[tuple[str, int, Frames]]:
         """`blocks`, each with its part's name and its first frame's index in `frames`, and so in an export."""

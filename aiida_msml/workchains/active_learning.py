@@ -8,18 +8,15 @@ from aiida.engine import ExitCode, if_, while_
 
 from aiida_msml.calculations.base import cores_in, job_options
 from aiida_msml.calculations.datasets import compare, joined
-from aiida_msml.calculations.ensemble import models_of
-from aiida_msml.calculations.inputs import in_order, numbered
+from aiida_msml.calculations.inputs import numbered
 from aiida_msml.calculations.results import certain_share, conclude, record_iteration
 from aiida_msml.calculations.sampling import derive_thresholds, select_points, spawn_gap_driven
 from aiida_msml.data_types import DatasetData, ModelData, NormalModesData, ThresholdsData
-from aiida_msml.engine.analysis.trust import misshapes_crossings
 from aiida_msml.engine.sampling.failed_labels import count_failures
 from aiida_msml.workchains.base import after_children
-from aiida_msml.workchains.loop_start import LoopStart
+from aiida_msml.workchains.loop_checks import LoopChecks
 from aiida_msml.workchains.resources import runs_here
 from aiida_msml.workchains.restarts import BroadenRestart, TrainRestart
-from aiida_msml.workchains.stability_check import StabilityCheckWorkChain
 from aiida_msml.workchains.steps import (
     gather_ensemble,
     gather_labels,
@@ -30,7 +27,7 @@ from aiida_msml.workchains.steps import (
 from aiida_msml.workchains.trust_check import TrustCheckWorkChain
 
 
-class ActiveLearningWorkChain(LoopStart):
+class ActiveLearningWorkChain(LoopChecks):
     """Ends with exit status 410, and all its outputs, if it has not converged."""
 
     @classmethod
@@ -145,43 +142,6 @@ class ActiveLearningWorkChain(LoopStart):
     def trajectories_are_certain(self) -> bool:
         return self._certain() >= self.settings.learning.certain_fraction
 
-    def check_trust(self) -> None:
-        self.report(f"Trust check of the model of iteration {self.ctx.iteration}.")
-        inputs = {
-            "model": self.ctx.models[0],
-            "guides": self.ctx.dataset,
-            "iteration": orm.Int(self.ctx.iteration),
-        }
-        self._launch_part("trust", TrustCheckWorkChain, **inputs)
-
-    @after_children
-    def add_trust_labels(self) -> None:
-        verdict = self.ctx.trust.outputs.verdict
-        self._add(self.ctx.trust.outputs)
-        findings = ", ".join(
-            f"{check['name']} {check['value']:.3f}"
-            + ("" if check["passed"] else f" (may be {check['limit']:.3f}, over the bound of {check['bound']:g})")
-            for check in verdict["checks"]
-        )
-        self.report(f"Trust check {'passed' if verdict['passed'] else 'failed'}: {findings}.")
-
-    def can_check_stability(self) -> bool:
-        return self.settings.learning.is_trusted(self._passed("trust")) and self._earlier_model() is not None
-
-    def check_stability(self) -> None:
-        self.report(f"Stability check of the model of iteration {self.ctx.iteration}.")
-        models = {"earlier": self._earlier_model(), "later": self.ctx.models[0]}
-        self._launch_part("stability", StabilityCheckWorkChain, **models, iteration=orm.Int(self.ctx.iteration))
-
-    @after_children
-    def report_stability(self) -> None:
-        verdict = self.ctx.stability.outputs.verdict
-        findings = ", ".join(
-            f"{check['name']} by {check['change']:+.3f} (bound {check['bound']:.3f})" for check in verdict["checks"]
-        )
-        result = "passed" if verdict["passed"] else "failed"
-        self.report(f"Stability check {result}. Changed since {verdict['earlier_size']} points: {findings}.")
-
     def decide(self) -> None:
         ctx, learning = self.ctx, self.settings.learning
         checked = ctx.trust is not None
@@ -284,25 +244,6 @@ class ActiveLearningWorkChain(LoopStart):
 
     def _certain(self) -> float:
         return certain_share(list(self.ctx.hopping.values()))
-
-    def _passed(self, check: str) -> bool | None:
-        return self.ctx[check].outputs.verdict["passed"] if self.ctx[check] else None
-
-    def _history(self) -> list[orm.Dict]:
-        return in_order(self.outputs.get("history", {}))
-
-    def _is_stuck(self) -> bool:
-        verdict = self._history()[-1]["trust"]
-        return verdict is not None and misshapes_crossings(verdict)
-
-    def _earlier_model(self) -> ModelData | None:
-        """The latest one with few enough labels to show whether more of them still change the results."""
-        if (stability := self.settings.learning.stability) is None:
-            return None
-        given = self.inputs.start_dataset.size if "start_dataset" in self.inputs else 0
-        most = given + stability.earlier_share * (self.ctx.models[0].base.attributes.get("size") - given)
-        rows = [row for row in self._history() if row["training_size"] <= most]
-        return models_of(rows[-1].creator)["model"] if rows else None
 
     def _labels_left(self) -> int:
         """What the budget leaves, once the trust check that ends every study is set aside."""
