@@ -12,7 +12,6 @@ from aiida_msml.data_types import read_structure
 builder = WorkflowFactory("msml.study").get_builder_from_protocol(
     code=orm.load_code("msml@localhost"),
     structures=read_structure(Path(sys.argv[0]).with_suffix(".xyz")),
-    protocol="fast",
     overrides={
         "reference": {
             "method": "casscf",

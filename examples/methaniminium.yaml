@@ -1,6 +1,5 @@
 # The methaniminium cation, CH2NH2+, after excitation to S1. Its charge is on the comment line of the XYZ file.
 structures: methaniminium.xyz
-protocol: fast
 
 reference:
   method: casscf
