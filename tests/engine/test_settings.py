@@ -10,7 +10,7 @@ def optional_groups(settings):
     for name, field in settings.model_fields.items():
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Settings):
-                yield from [name] if field.default is None else []
+                yield from [name] if type(None) in get_args(field.annotation) else []
                 yield from optional_groups(kind)
 
 

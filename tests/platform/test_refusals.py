@@ -96,10 +96,10 @@ def test_options_that_would_mislead_or_do_nothing(refuse, folder):
 
 def test_inputs_that_do_not_fit_a_model(refuse, study, folder, tmp_path):
     water, other = folder / "water.xyz", EXAMPLES / "methaniminium.xyz"
-    refuse("knows H, O, but CH4N contains C, N", "dynamics", study.pk, "--structure", other)
+    refuse("here O H H, not C N H H H H", "dynamics", study.pk, "--structure", other)
     refuse("no state 2", "dynamics", study.pk, "--structure", water, "--set", "initial_state=2")
     refuse("charge 0", "dynamics", study.pk, "--structure", water, "--set", "charge=2")
-    refuse("contains C, N", "run", EXAMPLES / "methaniminium.yaml", "--set", f"start.model={study.pk}")
+    refuse("serves one molecule", "run", EXAMPLES / "methaniminium.yaml", "--set", f"start.model={study.pk}")
     refuse("at the level", "run", folder / "toy.yaml", f"--set=start.dataset={study.pk}", "--set=reference.coupling=1")
     refuse("differ in their atoms", "init", water, other, "-o", tmp_path / "study.yaml", "--charge", 1)
     refuse("label its frames first", "train", water)
