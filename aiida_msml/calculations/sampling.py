@@ -21,7 +21,6 @@ from aiida_msml.engine.records.frames import Frames, join_frames, make_origins
 from aiida_msml.engine.sampling import selection, statistics
 from aiida_msml.engine.sampling.thresholds import thresholds_for
 from aiida_msml.engine.sampling.wigner import sample_geometries
-from aiida_msml.engine.settings.learning import StabilitySettings
 from aiida_msml.engine.settings.study import StudySettings
 
 
@@ -133,7 +132,7 @@ def judge_changes(
     earlier_kinetics: KineticsData,
     later_kinetics: KineticsData,
 ) -> orm.Dict:
-    tolerance = (_study(settings).learning.stability or StabilitySettings()).tolerance
+    tolerance = _study(settings).learning.stability.tolerance
     with earlier.open() as before, later.open() as after:
         verdict = judge_stability((before, after), (earlier_kinetics.read(), later_kinetics.read()), tolerance)
     return orm.Dict({**verdict, "earlier_size": earlier_model.base.attributes.get("size")})

@@ -63,7 +63,7 @@ class LoopChecks(LoopStart):
 
     def _earlier_model(self) -> ModelData | None:
         """The latest one with few enough labels to show whether more of them still change the results."""
-        if (stability := self.settings.learning.stability) is None:
+        if not (stability := self.settings.learning.stability).enabled:
             return None
         given = self.inputs.start_dataset.size if "start_dataset" in self.inputs else 0
         most = given + stability.earlier_share * (self.ctx.models[0].base.attributes.get("size") - given)

@@ -75,7 +75,8 @@ def test_a_model_whose_trajectories_all_break_is_not_stable(run):
     [
         ({}, {(True, True)}),
         ({"trust": {"required": False}}, {(True, True), (False, True)}),
-        ({"stability": None}, set(product([True], RESULTS))),
+        ({"stability": None}, {(True, True)}),  # a heading with nothing under it
+        ({"stability": {"enabled": False}}, set(product([True], RESULTS))),
     ],
 )
 def test_a_check_that_failed_or_never_ran_gives_no_convergence(settings, converging):

@@ -177,7 +177,8 @@ def test_certain_trajectories_are_enough_if_no_check_is_required(msml, folder, s
     """Starts from the first study's dataset and model, with a bound that no model meets."""
     settings = [
         f"start={{dataset: {study.pk}, model: {study.pk}}}",
-        "learning={max_iterations: 1, threshold_floor: 9, trust: {energy_mae: 1e-9, required: no}, stability: null}",
+        "learning={max_iterations: 1, threshold_floor: 9, trust: {energy_mae: 1e-9, required: no}}",
+        "learning.stability.enabled=no",
         "seed=1",
     ]
     result = msml("run", folder / "toy.yaml", *BRIEF, *(f"--set={setting}" for setting in settings))

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from aiida_msml.engine.errors import InputError
 
-# The groups that null turns off.
-OPTIONAL_GROUPS = frozenset({"committee", "composite", "excitation_window", "stability", "thermostat"})
+# The groups that are off unless they are given, so that null turns them off again.
+OPTIONAL_GROUPS = frozenset({"committee", "composite", "excitation_window", "thermostat"})
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
@@ -38,7 +38,6 @@ class Settings(BaseModel):
                     raise UnknownSettingError(str(key), cls.model_fields)
             # A heading with nothing under it reads as null, and changes nothing.
             groups = {name for name, field in cls.model_fields.items() if isinstance(field.default, Settings | dict)}
-            groups -= OPTIONAL_GROUPS
             return {key: value for key, value in data.items() if value is not None or key not in groups}
         return data
 

@@ -53,6 +53,8 @@ class TrustSettings(Settings):
 
 
 class StabilitySettings(Settings):
+    enabled: bool = True
+    """Whether "converged" needs populations and yields that have stopped changing."""
     trajectories: int = Field(2000, ge=1, le=MAX_EXPLORERS)
     """For each of the two models, shared among the starting isomers. More of them see smaller changes."""
     tolerance: float = Field(0.02, gt=0, le=1)
@@ -107,8 +109,7 @@ class LearningSettings(Settings):
     certain_fraction: float = Field(0.95, gt=0, le=1)
     """The share of surface-hopping trajectories that must finish certain for convergence."""
     trust: TrustSettings = TrustSettings()
-    stability: StabilitySettings | None = StabilitySettings()
-    """If null, "converged" does not ask that populations and yields have stopped changing."""
+    stability: StabilitySettings = StabilitySettings()
     max_iterations: int = Field(40, ge=1, le=1000)
     """Budget of iterations."""
     max_labels: int = Field(10_000, ge=1, le=1_000_000)
@@ -121,7 +122,7 @@ class LearningSettings(Settings):
         return passed is not None and (passed or not self.trust.required)
 
     def has_converged(self, trust_passed: bool | None, stability_passed: bool | None) -> bool:
-        return self.is_trusted(trust_passed) and (self.stability is None or bool(stability_passed))
+        return self.is_trusted(trust_passed) and (not self.stability.enabled or bool(stability_passed))
 
     @model_validator(mode="after")
     def _check_budget(self) -> Self:

@@ -15,7 +15,7 @@ from aiida_msml.engine.settings.jobs import (
     LearningCurveSettings,
     MoleculeSettings,
 )
-from aiida_msml.engine.settings.learning import LearningSettings, StabilitySettings
+from aiida_msml.engine.settings.learning import LearningSettings
 from aiida_msml.engine.settings.training import TrainingSettings
 
 STABILITY_FRAMES = 20
@@ -120,7 +120,7 @@ class StudySettings(MoleculeSettings):
         interval = max(production.geometry_interval, production.duration / STABILITY_FRAMES)
         return production.changed(
             seed=self.seed_for("stability", iteration),
-            trajectories=(self.learning.stability or StabilitySettings()).trajectories,
+            trajectories=self.learning.stability.trajectories,
             geometry_interval=interval,
             energy_interval=interval,
             iteration=iteration,

@@ -37,7 +37,7 @@ learning:
   points_per_iteration: 300
   max_rounds: 30
   trust: {required: false}
-  stability: null
+  stability: {enabled: false}
   max_iterations: 200
   max_labels: 50000
 
