@@ -31,7 +31,7 @@ def run_study(session, case, arguments):
     options = ["--protocol", arguments.protocol, *(f"--set={text}" for text in arguments.set)]
     with new_profile() as (call, _):
         study = merge(case.study(session, call), {**NO_PRODUCTION, "seed": arguments.seed})
-        (path := session.scratch / "study.yaml").write_text(yaml.safe_dump(study))
+        (path := session.scratch / "study.yaml").write_text(json.dumps(study))  # YAML would write aliases
         seconds, output = call("msml", "run", path, *options, "--json")
         result = json.loads(output)
         script = Path(__file__).with_name("workers") / "study_models.py"

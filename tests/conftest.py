@@ -34,6 +34,16 @@ def reference_data():
     return folder
 
 
+@pytest.fixture(params=["cpu:0", "cuda"])
+def torch_device(request):
+    """The first is torch on the CPU, which stands in where there is no GPU."""
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return request.param
+
+
 @pytest.fixture
 def run(tmp_path):
     with ExitStack() as stack:

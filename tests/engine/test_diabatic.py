@@ -153,13 +153,13 @@ def test_training_gets_out_of_a_degeneracy_of_all_states(splitting):
     assert abs(predicted(model, frames).energies - frames.energies).mean() < 0.03
 
 
-def test_torch_agrees_on_signed_images_extras_and_committees(tmp_path):
+def test_torch_agrees_on_signed_images_extras_and_committees(tmp_path, torch_device):
     frames = ethylene(100)
     frames.positions[3, 0, 0] = np.nan
     models = [untrained(frames[4:], seed, extras=EXTRAS, descriptor={"invariant": not seed}) for seed in (0, 1)]
     first, second = (saved(tmp_path / str(index), model) for index, model in enumerate(models))
     found = []
-    for device in ("cpu", "cpu:0"):
+    for device in ("cpu", torch_device):
         committee = load_potential(first, ETHYLENE, Runtime(device=device), committee=[second])
         committee.include(EXTRAS)
         found.append(committee.evaluate_states(frames.positions, [2, 0]))
@@ -170,9 +170,9 @@ def test_torch_agrees_on_signed_images_extras_and_committees(tmp_path):
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=0, atol=1e-3)
 
 
-def test_training_on_a_torch_device_agrees():
+def test_training_on_a_torch_device_agrees(torch_device):
     few = DIABATIC.changed(steps=5, optimiser={"kind": "adamw"})
-    ours, theirs = (fit([water(30)], few, Runtime(device=name)) for name in ("cpu", "cpu:0"))
+    ours, theirs = (fit([water(30)], few, Runtime(device=name)) for name in ("cpu", torch_device))
     assert theirs.history[-1] == pytest.approx(ours.history[-1], rel=1e-3)
 
 

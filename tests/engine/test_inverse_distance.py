@@ -84,13 +84,13 @@ def test_a_geometry_does_not_feel_its_batch():
 
 
 @pytest.mark.parametrize("kind", ["inverse-distance", "ani"])
-def test_numba_and_torch_agree(tmp_path, kind):
+def test_numba_and_torch_agree(tmp_path, kind, torch_device):
     main = saved(tmp_path / "main", random_model(descriptor={"kind": kind}, extras=EXTRAS))
     auxiliary = saved(tmp_path / "auxiliary", random_model(descriptor={"kind": kind}, seed=1))
     positions = ethane(5).positions
     positions[3, 2, 1] = np.nan
     found = []
-    for device in ("cpu", "cpu:0"):
+    for device in ("cpu", torch_device):
         potential = load_potential(main, ETHANE, Runtime(device=device), auxiliary)
         potential.include(EXTRAS)
         found.append(potential.evaluate_states(positions, [2, 0]))

@@ -26,7 +26,6 @@ ANI = DescriptorSettings(
     radial_shifts=16, radial_eta=16, angular_cutoff=3.5, angular_shifts=4, angular_eta=8, sections=8, zeta=32
 )
 ODD = DescriptorSettings(radial_shifts=5, angular_shifts=3, sections=3, zeta=1)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def random_model(kind="multi-state", activation="gelu", descriptor=ODD, seed=0, **fields):
@@ -103,16 +102,15 @@ def test_invariant_to_rotation_translation_and_permutation(seed, shift, order):
     np.testing.assert_allclose(after.gradients, before.gradients[:, :, order] @ rotation, atol=5e-5)
 
 
-@pytest.mark.parametrize("device", ["cpu:0", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize(("kind", "activation"), [*zip(KINDS, ["celu", "gelu", "gelu", "gelu"], strict=True)])
 @pytest.mark.parametrize("asked", [0, 1, 4])
-def test_numba_and_torch_agree(tmp_path, kind, activation, asked, device):
+def test_numba_and_torch_agree(tmp_path, kind, activation, asked, torch_device):
     main = saved(tmp_path / "main", random_model(kind, activation))
     auxiliary = saved(tmp_path / "auxiliary", random_model("diabatic" if asked == 1 else "multi-state", seed=1))
     positions, wanted = geometries(70), np.random.default_rng(0).integers(3, size=(70, asked))
     positions[3, 2, 1], positions[40, 0, 0] = np.nan, np.inf
     ours = load_potential(main, MOLECULE, Runtime(), auxiliary).evaluate(positions, wanted)
-    other = load_potential(main, MOLECULE, Runtime(device=device), auxiliary)
+    other = load_potential(main, MOLECULE, Runtime(device=torch_device), auxiliary)
     theirs = other.evaluate(other.backend.put(positions), other.backend.put(wanted))
     for name in ("energies", "gradients", "auxiliary_energies"):
         values = getattr(ours, name)

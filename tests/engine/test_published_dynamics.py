@@ -98,15 +98,20 @@ def test_gap_driven_fulvene_reaches_small_gaps_sooner_from_the_ground_state(run,
     assert reached[0] > reached[1] + 0.5
 
 
-@pytest.mark.parametrize("device", ["cpu:0", "cuda"])
-@pytest.mark.parametrize("extra", [{"stop_after_ground_state": 1}, {"gap_driven": {}}])
-def test_the_loop_gives_the_same_on_torch_tensors(run, mlatom, model, device, extra):
-    if device == "cuda" and not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("no GPU")
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"stop_after_ground_state": 1},
+        {"gap_driven": {}},
+        {"hopping": "zhu-nakamura", "thermostat": {"temperature": 300}},
+        {"hopping": "fewest-switches"},
+    ],
+)
+def test_the_loop_gives_the_same_on_torch_tensors(run, mlatom, model, torch_device, extra):
     starts = starts_of(mlatom, 6)
     settings = {"time_step": 0.25, "duration": 12, "hop_probability_tolerance": 0.1, "thresholds": [1, 1], **extra}
     on_numpy = run(load_potential(model, starts.molecule, Runtime(), model), starts, **settings)
-    on_torch = run(load_potential(model, starts.molecule, Runtime(device=device), model), starts, **settings)
+    on_torch = run(load_potential(model, starts.molecule, Runtime(device=torch_device), model), starts, **settings)
     assert len(on_numpy.hops) or "gap_driven" in extra
     np.testing.assert_array_equal(on_torch.states[()], on_numpy.states[()])
     np.testing.assert_allclose(on_torch.positions[()], on_numpy.positions[()], atol=1e-3)

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 
 from aiida_msml.engine.arrays import Backend
 from aiida_msml.engine.errors import CalculationError, InputError
@@ -195,15 +194,12 @@ def test_divergence_is_an_error(tmp_path):
     assert not (tmp_path / "model").exists()
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu:0", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
-)
-def test_training_on_a_torch_device_agrees(device):
+def test_training_on_a_torch_device_agrees(torch_device):
     frames = springs(WATER, 100)
     few = SMALL.changed(steps=10, optimiser={"kind": "adamw"})
-    ours, theirs = (fit([frames], few, Runtime(device=name)) for name in ("cpu", device))
+    ours, theirs = (fit([frames], few, Runtime(device=name)) for name in ("cpu", torch_device))
     assert theirs.history[-1] == pytest.approx(ours.history[-1], rel=1e-4)
-    assert errors(fit([frames], SMALL, Runtime(device=device)).model, frames)[0] < 0.03
+    assert errors(fit([frames], SMALL, Runtime(device=torch_device)).model, frames)[0] < 0.03
 
 
 def test_the_learning_curve_falls():
