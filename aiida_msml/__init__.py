@@ -1,3 +1,3 @@
 """Machine-learned photodynamics with full provenance."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

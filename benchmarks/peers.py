@@ -1,13 +1,16 @@
 """Finds the peers, and installs those that pip can."""
 
+import os
 import sys
 from pathlib import Path
 
 from benchmarks.processes import ROOT, Failed, Skipped, run
 
 PEERS = ROOT / "benchmarks" / ".peers"
+# DADApy and MLatom need numpy 1, and so Python 3.12 or older.
+OLDER_PYTHON = os.environ.get("MSML_PEER_PYTHON", "/usr/bin/python3")
 MLATOM = "mlatom==3.25.5"
-# MLatom's own pins ask for another torch; on ours, the two sides differ only in their own code.
+# MLatom's own pins ask for another torch; this one is the latest that it was tried with.
 MLATOM_DEPENDENCIES = (
     *("torch==2.13.0", "torchani==2.2.4", "numpy==1.26.4", "scipy", "h5py", "pyh5md", "geometric", "tqdm"),
     *("matplotlib", "statsmodels", "joblib", "rmsd", "psutil", "fortranformat", "lazy-importer", "setuptools<81"),
@@ -16,7 +19,7 @@ MLATOM_DEPENDENCIES = (
 OPENMOLCAS_COMMAND = ("/usr/bin/python3", "/usr/bin/pymolcas")
 
 
-def peer_python(requirement, dependencies=()):
+def peer_python(requirement, dependencies=(), base=sys.executable):
     """Of an environment with `name==version`, and with these in place of its own dependencies, if any are given."""
     environment = PEERS / requirement.partition("==")[0]
     python = environment / "bin" / "python"
@@ -24,7 +27,7 @@ def peer_python(requirement, dependencies=()):
     if not any(environment.glob(f"lib/*/site-packages/{requirement.replace('==', '-')}.dist-info")):
         print(f"  installing {requirement} in {environment}", file=sys.stderr)
         try:
-            run([sys.executable, "-m", "venv", "--clear", environment], ROOT)
+            run([base, "-m", "venv", "--clear", environment], ROOT)
             if dependencies:
                 run([python, "-m", "pip", "install", *dependencies], ROOT)
             run([python, "-m", "pip", "install", *(["--no-deps"] if dependencies else []), requirement], ROOT)
@@ -34,11 +37,11 @@ def peer_python(requirement, dependencies=()):
 
 
 def mlatom_python():
-    return peer_python(MLATOM, MLATOM_DEPENDENCIES)
+    return peer_python(MLATOM, MLATOM_DEPENDENCIES, OLDER_PYTHON)
 
 
 def dadapy_python():
-    return peer_python("dadapy==0.3.4")
+    return peer_python("dadapy==0.3.4", base=OLDER_PYTHON)
 
 
 def openmolcas_command():

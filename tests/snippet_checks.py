@@ -122,7 +122,7 @@ def _check_command(words):
             _check_options(words)
         case ["make", target]:
             assert f"\n{target}:" in (ROOT / "Makefile").read_text(), f"there is no target {target}"
-        case ["python" | "python3", "-m", "venv", _]:
+        case [python, "-m", "venv", _] if python.startswith("python"):
             pass
         case ["python", *rest] if "benchmarks" in " ".join(rest[:2]):
             _check_benchmark(rest)

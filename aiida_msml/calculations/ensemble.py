@@ -1,7 +1,7 @@
 """The jobs that move on a model's or a reference method's surfaces."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from aiida import orm
 from aiida.engine import CalcJobProcessSpec
@@ -24,7 +24,6 @@ from aiida_msml.engine.settings.direct_dynamics import DirectEnsembleSettings
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
 from aiida_msml.engine.settings.jobs import BroadenSettings
 
-S = TypeVar("S", bound=EnsembleSettings)
 MODEL_PORTS = ("model", "auxiliary_model", "committee", "thresholds")
 
 
@@ -143,7 +142,7 @@ class TrajectoryCalculation(EngineCalculation):
         )
 
     @staticmethod
-    def check_starts(settings: S, inputs: Inputs) -> tuple[S, Molecule]:
+    def check_starts[S: EnsembleSettings](settings: S, inputs: Inputs) -> tuple[S, Molecule]:
         """Give the settings as the starts make them, and the molecule."""
         minima = [node.read() for node in in_order(inputs.get("modes", {}))]
         if bool(minima) == ("initial_conditions" in inputs):

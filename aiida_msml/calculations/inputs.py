@@ -1,7 +1,7 @@
 """How jobs and workchains alike take their settings and refuse bad input."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from aiida import orm
 from aiida.engine import ProcessSpec
@@ -10,16 +10,15 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import Settings
 
 Inputs = Mapping[str, Any]
-T = TypeVar("T")
 
 
-def numbered(nodes: list[T], prefix: str = "n") -> dict[str, T]:
+def numbered[T](nodes: list[T], prefix: str = "n") -> dict[str, T]:
     """A list as a port namespace, whose keys sort in the list's order."""
     digits = max(4, len(str(len(nodes) - 1)))
     return {f"{prefix}{index:0{digits}}": node for index, node in enumerate(nodes)}
 
 
-def in_order(namespace: Mapping[str, T]) -> list[T]:
+def in_order[T](namespace: Mapping[str, T]) -> list[T]:
     return [namespace[key] for key in sorted(namespace)]
 
 

@@ -1,15 +1,15 @@
 """Array types, and where arrays live."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Bools: TypeAlias = NDArray[np.bool_]
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Bools = NDArray[np.bool_]
 # A numpy array or a torch tensor, as a `Backend` decides.
-Array: TypeAlias = Any
+type Array = Any
 
 
 class Backend:

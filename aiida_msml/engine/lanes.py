@@ -8,7 +8,7 @@ import operator
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -25,7 +25,7 @@ LANES = 32 if "+avx512f" in codegen.get_host_cpu_features() else 16
 EXPONENT_LIMIT = 30.0
 CACHE_LINE = 64
 
-Lanes: TypeAlias = Any
+type Lanes = Any
 # Callers leave out an intrinsic's first parameter, which numba's own annotations do not allow for.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from aiida import orm
 from aiida.engine import ExitCode, append_
@@ -15,14 +15,13 @@ from aiida_msml.workchains.children import SubmitsOnce
 from aiida_msml.workchains.restarts import CHILD_FAILED, Restart
 
 Stage = Literal["labelling", "training", "dynamics"]
-W = TypeVar("W", bound="StagedWorkChain")
 
 NOT_CONVERGED = 410
 # Each job that waits takes two of a daemon worker's 200 slots, and with none left the daemon is stuck.
 MAX_JOBS = 50
 
 
-def after_children(step: Callable[[W], ExitCode | None]) -> Callable[[W], ExitCode | None]:
+def after_children[W: "StagedWorkChain"](step: Callable[[W], ExitCode | None]) -> Callable[[W], ExitCode | None]:
     """Run a step only if the processes that the step before launched have succeeded."""
 
     @wraps(step)

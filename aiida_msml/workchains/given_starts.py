@@ -1,7 +1,7 @@
 """Normal modes or initial conditions that a user gives to dynamics, in place of those of a minimum that it finds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from aiida import orm
 from aiida.engine import ProcessBuilder
@@ -14,8 +14,6 @@ from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
 from aiida_msml.workchains.builders import attributes_of, with_stated_electrons
-
-S = TypeVar("S", bound=EnsembleSettings)
 
 
 def define_start_ports(spec: Any) -> None:
@@ -34,7 +32,9 @@ def starts_in(inputs: Inputs) -> dict[str, Any]:
     return {port: value for port, value in found.items() if value is not None}
 
 
-def check_starts(settings: S, inputs: Inputs, charge: int | None, multiplicity: int | None) -> tuple[S, Molecule]:
+def check_starts[S: EnsembleSettings](
+    settings: S, inputs: Inputs, charge: int | None, multiplicity: int | None
+) -> tuple[S, Molecule]:
     """The settings as the given starts make them, and their molecule, which must have any such electrons."""
     if "initial_conditions" in starts_in(inputs) and settings.excitation_window:
         raise InputError("`excitation_window` chooses among new samples, not given initial conditions: remove it.")

@@ -1,7 +1,7 @@
 """Finds nodes: the one that a user means, and those around a process."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from aiida import orm
 from aiida.orm.utils.loaders import IdentifierType, NodeEntityLoader
@@ -9,8 +9,6 @@ from aiida.orm.utils.loaders import IdentifierType, NodeEntityLoader
 from aiida_msml.calculations.inputs import in_order
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
 from aiida_msml.engine.errors import InputError
-
-N = TypeVar("N", bound=orm.Node)
 
 STUDY, LOOP = "aiida.workflows:msml.study", "aiida.workflows:msml.active_learning"
 ANALYSIS = "aiida.workflows:msml.analysis"
@@ -69,7 +67,7 @@ def _matching(filters: dict[str, Any]) -> list[orm.Node]:
     return list(orm.QueryBuilder().append(orm.Node, filters=filters).limit(2).all(flat=True))
 
 
-def find_data(name: str | int, kind: type[N], sought: str = "node") -> N:
+def find_data[N: orm.Node](name: str | int, kind: type[N], sought: str = "node") -> N:
     """A model, dataset or ensemble. The name of the process that gave it will do as well."""
     node, port = find_node(name, sought), MAIN_OUTPUTS[kind]
     if isinstance(node, orm.ProcessNode) and port in (outputs := results_of(node)):

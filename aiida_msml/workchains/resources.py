@@ -10,6 +10,7 @@ from aiida.engine import ProcessBuilder
 from pydantic import AfterValidator, Field
 
 from aiida_msml.calculations.base import job_options
+from aiida_msml.engine.devices import check_device
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.base import Settings
 from aiida_msml.engine.settings.jobs import Device
@@ -103,8 +104,8 @@ class StageResources(Settings):
             options["device"] = self.device or ("cuda" if self.gpus else "cpu")
             asks = options["device"] == "cuda" and scheduler == SLURM and self.gpus != 0
             gpu_lines = [f"{GPU_REQUEST}1"] if asks else []
-            if options["device"] == "cuda" and runs_here(code):
-                _check_local_gpu()
+            if runs_here(code):
+                check_device(options["device"])
         return {**options, "custom_scheduler_commands": "\n".join([*gpu_lines, *other_lines])}
 
 
@@ -157,10 +158,3 @@ def default_cores(code: orm.AbstractCode) -> int:
 
 def default_options(code: orm.AbstractCode, options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     return {**job_options(default_cores(code)), **(options or {})}
-
-
-def _check_local_gpu() -> None:
-    import torch
-
-    if not torch.cuda.is_available():
-        raise InputError("This computer has no GPU that torch can use: set `device` to cpu.")

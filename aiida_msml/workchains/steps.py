@@ -1,7 +1,7 @@
 """Steps that several workchains take. Labels and ensembles are split over their stage's jobs, and gathered again."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from aiida import orm
 
@@ -17,7 +17,6 @@ from aiida_msml.workchains.base import StagedWorkChain
 from aiida_msml.workchains.references import launch_label_job
 from aiida_msml.workchains.restarts import EnsembleRestart, LabelRestart
 
-S = TypeVar("S", bound=EnsembleSettings)
 LABELS = "labels"  # the call link of every job that runs the reference method on new frames
 
 
@@ -52,7 +51,7 @@ def launch_predictions(chain: StagedWorkChain, geometries: DatasetData, model: M
     )
 
 
-def split_trajectories(
+def split_trajectories[S: EnsembleSettings](
     settings: S, initial_conditions: InitialConditionsData | None, jobs: int
 ) -> Iterator[tuple[S, InitialConditionsData | None]]:
     """Trajectories keep their numbers in every split, and with them their random numbers."""

@@ -14,7 +14,7 @@ def measure(problem, settings):
 
     arrays = np.load(problem)
     started = time.process_time()
-    sets, diis, _, _ = DiffImbalance(
+    sets, diis, _, weights = DiffImbalance(
         arrays["values"].T,
         arrays["target"].T,
         periods_A=arrays["periods"],
@@ -26,7 +26,12 @@ def measure(problem, settings):
         learning_rate_decay="cos",
     ).forward_greedy_feature_selection(n_best=settings["beam"])
     seconds = time.process_time() - started
-    return {"seconds": seconds, "sets": [list(map(int, one)) for one in sets], "diis": list(map(float, diis))}
+    return {
+        "seconds": seconds,
+        "sets": [list(map(int, one)) for one in sets],
+        "diis": list(map(float, diis)),
+        "weights": list(map(float, weights[-1])),
+    }
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""Our DII against DADApy's. `make test-dadapy` runs this in an environment that has it."""
+"""Our DII against DADApy's. The first run installs that, in an environment of its own."""
 
-import dadapy
 import numpy as np
 import pytest
 from ase.build import molecule
@@ -8,33 +7,31 @@ from ase.build import molecule
 from aiida_msml.engine.analysis.decay.imbalance import Features, Neighbourhoods
 from aiida_msml.engine.analysis.decay.search import GreedySearch
 from aiida_msml.engine.settings.decay import ImbalanceSettings
+from benchmarks.peers import dadapy_python
 from benchmarks.planted import write_planted
+from benchmarks.session import Session
 from tests.engine.test_decay_modes import analysed
 
 EQUAL = ImbalanceSettings(features=3, beam=2, neighbours=15, epochs=25, exhaustive=True, exclude_own_trajectory=False)
 
 
-def test_the_greedy_search_is_dadapy_s_own():
+@pytest.fixture(autouse=True)
+def backend(monkeypatch):
+    monkeypatch.setenv("MSML_DADAPY_PYTHON", str(dadapy_python()))
+
+
+def test_the_greedy_search_is_dadapy_s_own(tmp_path):
     random = np.random.default_rng(0)
     values = np.vstack([random.normal(size=(2, 300)), random.uniform(-np.pi, np.pi, 300)])
     target = (0.3 * values[0] + values[1] + np.sin(values[2]))[None]
     features = Features(values, np.array([0, 0, 2 * np.pi]))
-    theirs = dadapy.DiffImbalance(
-        values.T,
-        target.T,
-        periods_A=features.periods,
-        num_epochs=EQUAL.epochs,
-        k_init=EQUAL.neighbours,
-        k_final=EQUAL.neighbours,
-        optimizer_name="adam",
-        learning_rate=EQUAL.rate,
-        learning_rate_decay="cos",
-    )
-    sets, diis, _, weights = theirs.forward_greedy_feature_selection(n_best=EQUAL.beam)
+    np.savez(problem := tmp_path / "problem.npz", **vars(features), target=target)
+    request = {"problem": problem, "settings": EQUAL.resolved()}
+    theirs = Session(tmp_path, None, quick=False).measure("DADApy", "dadapy_search", request, dadapy_python())
     ours = GreedySearch(Neighbourhoods(target, None, EQUAL.neighbours), features, EQUAL).run()
-    assert [sorted(fit.columns) for fit in ours] == sets
-    assert [fit.dii for fit in ours] == pytest.approx(diis, abs=1e-3)
-    assert ours[-1].weights == pytest.approx(weights[-1][list(ours[-1].columns)], abs=2e-3)
+    assert [sorted(fit.columns) for fit in ours] == theirs["sets"]
+    assert [fit.dii for fit in ours] == pytest.approx(theirs["diis"], abs=1e-3)
+    assert ours[-1].weights == pytest.approx(np.take(theirs["weights"], ours[-1].columns), abs=2e-3)
 
 
 def test_the_protocol_runs_on_dadapy_and_ranks_alike(tmp_path):

@@ -1,5 +1,6 @@
 """The DII's kernel against its definition, and the greedy search against all subsets."""
 
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -86,3 +87,14 @@ def test_the_quick_search_finds_the_best_of_all_subsets():
 def test_dadapy_is_refused_where_it_would_count_a_frame_s_own_trajectory():
     with pytest.raises(InputError, match="cannot exclude"):
         ImbalanceSettings.parse({"backend": "dadapy"})
+
+
+@pytest.mark.parametrize(
+    ("python", "cause"), [("", "not set up"), ("/no/python", "no answer"), (sys.executable, "no answer")]
+)
+def test_a_missing_dadapy_is_named(monkeypatch, python, cause):
+    monkeypatch.setenv("MSML_DADAPY_PYTHON", python)
+    values = np.random.default_rng(0).normal(size=(1, 50))
+    settings = ImbalanceSettings(backend="dadapy", exclude_own_trajectory=False)
+    with pytest.raises(InputError, match=cause):
+        GreedySearch(Neighbourhoods(values, None, 5), Features(values, np.zeros(1)), settings).run()

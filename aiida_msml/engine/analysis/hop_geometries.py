@@ -109,13 +109,13 @@ def _axes(given: list[Coordinate], reactant: Reactant, starts: Floats, hops: Flo
     def movement(coordinate: Coordinate) -> float:
         before = values_of(coordinate, starts)
         moved = np.median(abs(values_of(coordinate, hops) - np.median(before)))
-        return float(moved / max(before.std(), LEAST_SPREADS[coordinate.size]))
+        return float(moved / max(float(before.std()), LEAST_SPREADS[coordinate.size]))
 
     def repeats(first: Coordinate, second: Coordinate) -> bool:
         if first.size == second.size and _middles(first) & _middles(second):
             return True
         a, b = (values - values.mean() for values in (values_of(first, hops), values_of(second, hops)))
-        return len(hops) >= 10 and abs(a @ b) > MAX_CORRELATION * np.linalg.norm(a) * np.linalg.norm(b)
+        return len(hops) >= 10 and bool(abs(a @ b) > MAX_CORRELATION * np.linalg.norm(a) * np.linalg.norm(b))
 
     axes = given[:]
     for candidate in sorted(_candidates(reactant, starts), key=movement, reverse=True) if len(axes) < 2 else []:

@@ -1,6 +1,5 @@
 """Runs a batch in pieces and keeps each among the checkpoints, since a killed job's HDF5 file cannot be trusted."""
 
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from io import BytesIO
@@ -10,9 +9,6 @@ import numpy as np
 from aiida_msml.engine.checkpoints import Checkpoints, State
 from aiida_msml.engine.dynamics.propagator import Propagator
 from aiida_msml.engine.dynamics.recorder import Piece
-
-# `np.load` parses its header with `ast`, which some releases of Python 3.11 cannot do in two threads at once.
-_PARSING = threading.Lock()
 
 
 def _as_bytes(arrays: State) -> State:
@@ -71,5 +67,4 @@ class BatchCheckpoints:
 
     def _load(self, name: str) -> State | None:
         stored = self._checkpoints.load(name)
-        with _PARSING:
-            return stored and {name: np.load(BytesIO(content.data)) for name, content in stored.items()}
+        return stored and {name: np.load(BytesIO(content.data)) for name, content in stored.items()}

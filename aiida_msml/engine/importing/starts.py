@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import h5py
 import numpy as np
@@ -25,15 +25,13 @@ from aiida_msml.engine.settings.dynamics import MAX_TRAJECTORIES, DynamicsSettin
 from aiida_msml.engine.settings.importing import ConditionsOptions, FileOptions, ModesOptions
 from aiida_msml.engine.units import AMU
 
-R = TypeVar("R", bound=ArrayRecord)
-
 VELOCITIES = {"angstrom/fs": 1.0, "atomic": ATOMIC_VELOCITY, "ase": ase_units.fs}
 VELOCITY_COLUMNS = ("velocities", "velocity", "velo", "vel")
 MOST_KINETIC_ENERGY = 3.0  # eV per atom, which tears any molecule apart; zero-point motion has 0.1
 NEARLY_LINEAR = 0.05  # Angstrom, root mean square, from the mean geometry's axis
 
 
-def _read_own(kind: type[R], path: Path, options: FileOptions, *needless: str) -> R:
+def _read_own[R: ArrayRecord](kind: type[R], path: Path, options: FileOptions, *needless: str) -> R:
     if given := options.given("length_unit", *needless):
         raise InputError(f"{path.name} is in our own units: leave `{given[0]}` out.")
     with blaming(path.name):

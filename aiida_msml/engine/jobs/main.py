@@ -60,6 +60,7 @@ def _run(request: dict[str, Any], folder: Path, started: float) -> int:
     if request.get("memory_mb"):
         os.environ["PYSCF_MAX_MEMORY"] = str(request["memory_mb"])
 
+    from aiida_msml.engine.devices import check_device
     from aiida_msml.engine.errors import CalculationError, InputError
     from aiida_msml.engine.jobs.job import Job, digest
     from aiida_msml.engine.records.hdf5 import FORMAT_VERSION
@@ -72,9 +73,7 @@ def _run(request: dict[str, Any], folder: Path, started: float) -> int:
         description = JobDescription.parse(request)
         job = Job(description, folder, time.perf_counter() - started)
         _stop_gently_on_sigterm(job.checkpoints.terminate)
-        if description.device != "cpu":
-            # Also where the task has no use for it: a job that was promised a GPU must not go on without.
-            pkgutil.resolve_name("aiida_msml.engine.potentials.learned.torch_backend:TorchBackend")(description.device)
+        check_device(description.device)  # also if the task has no use for it: a GPU that was promised must be there
         summary.update(pkgutil.resolve_name(f"aiida_msml.engine.jobs.{TASKS[description.task]}")(job))
         summary["environment"] = describe_environment(description.cores, description.device)
         summary["checksums"] = {name: digest(folder / name) for name in description.outputs if (folder / name).exists()}

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from aiida_msml.engine.merging.shifts import shift_onto
 from aiida_msml.engine.records.frames import Frames
 from aiida_msml.engine.settings.merging import MergeSettings
 from aiida_msml.engine.training.checks import labelled_frames
-
-T = TypeVar("T")
 
 SYSTEM_KEYS = ("formula", "charge", "multiplicity", "level", "states")
 
@@ -101,11 +99,11 @@ def _choose_level(formula: str, levels: dict[str, Pool], settings: MergeSettings
     return chosen
 
 
-def _first_present(preferred: Iterable[T], groups: dict[T, Pool]) -> T | None:
+def _first_present[T](preferred: Iterable[T], groups: dict[T, Pool]) -> T | None:
     return next((value for value in (groups if len(groups) == 1 else preferred) if value in groups), None)
 
 
-def _leave_out(groups: dict[T, Pool], but: T) -> list[dict[str, Any]]:
+def _leave_out[T](groups: dict[T, Pool], but: T) -> list[dict[str, Any]]:
     systems = []
     for value, pool in groups.items():
         if value != but:

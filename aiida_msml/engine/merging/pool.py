@@ -1,7 +1,6 @@
 """The frames that are being merged, each in the block that it came in."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,8 +9,6 @@ from scipy.spatial import KDTree
 
 from aiida_msml.engine.arrays import Bools, Floats, Ints
 from aiida_msml.engine.records.frames import Frames
-
-T = TypeVar("T")
 
 UNKNOWN_LEVEL = "unknown"
 # Positions that were written with four decimals still match. Steps of a trajectory or a Hessian are far longer.
@@ -39,7 +36,7 @@ class Pool:
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
 
-    def by(self, key: Callable[[Frames], T]) -> dict[T, "Pool"]:
+    def by[T](self, key: Callable[[Frames], T]) -> dict[T, "Pool"]:
         groups: dict[T, list[int]] = {}
         for index in self._indices:
             if len(self._all[index]):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import h5py
 
@@ -12,7 +12,7 @@ from aiida_msml.engine.records.molecule import Molecule
 
 FORMAT_VERSION = 1
 
-Source: TypeAlias = Path | BinaryIO
+type Source = Path | BinaryIO
 
 
 def check_format_version(version: int, kind: str) -> None:

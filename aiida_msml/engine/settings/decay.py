@@ -28,7 +28,7 @@ class ImbalanceSettings(Settings):
     exclude_own_trajectory: bool = True
     """Frames of one trajectory are not each other's neighbours. If they are, any smooth coordinate scores well."""
     backend: Literal["msml", "dadapy"] = "msml"
-    """What trains the weights. `dadapy` needs that extra on the computer that runs the job."""
+    """What trains the weights. `dadapy` needs `MSML_DADAPY_PYTHON` on the computer that runs the job."""
 
     @model_validator(mode="after")
     def _check_backend(self) -> Self:

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from aiida_msml.engine.arrays import Array, Backend, Ints
 from aiida_msml.engine.checkpoints import State, pack, unpack
+from aiida_msml.engine.devices import check_device
 from aiida_msml.engine.errors import DivergedError
 from aiida_msml.engine.potentials.base import Runtime
 from aiida_msml.engine.potentials.learned import activations
@@ -147,7 +148,7 @@ def _learn(
 def _backend(device: str, activation: str) -> tuple[Backend, Activation]:
     if device == "cpu":
         return Backend(), partial(activations.activate, activation)
-    # Only a GPU job pays for the import of torch.
+    check_device(device)
     from aiida_msml.engine.potentials.learned import torch_backend
 
     return torch_backend.TorchBackend(device), partial(torch_backend.activate, activation)

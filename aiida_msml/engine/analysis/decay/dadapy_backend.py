@@ -1,4 +1,11 @@
-"""Training the weights with DADApy, the program that the paper used."""
+"""Training the weights with DADApy, the program that the paper used. It needs an older Python, and runs in its own."""
+
+import json
+import os
+import subprocess
+import threading
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -7,31 +14,42 @@ from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.settings.decay import ImbalanceSettings
 
+PYTHON_VARIABLE = "MSML_DADAPY_PYTHON"
+ADVICE = f"where the engine runs, set {PYTHON_VARIABLE} to the Python of an environment with DADApy."
+
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@cache
+def _worker(python: str) -> subprocess.Popen[str]:
+    """One serves all fits, since its imports take as long as a fit. It ends when this process does."""
+    command = [python, "-I", str(Path(__file__).with_name("dadapy_worker.py"))]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
 
 def fit_with_dadapy(
     space: Neighbourhoods, features: Features, start: Floats, settings: ImbalanceSettings
 ) -> tuple[Floats, float]:
     """The weights and their DII, on all frames."""
+    if not (python := os.environ.get(PYTHON_VARIABLE)):
+        raise InputError(f"The backend `dadapy` is not set up: {ADVICE}")
+    request = {
+        "values": features.values.T.tolist(),
+        "target": space.target.T.tolist(),
+        "periods": features.periods.tolist(),
+        "start": start.tolist(),
+        "epochs": settings.epochs if len(features) > 1 else 1,  # one weight has nothing to learn
+        "neighbours": int(space.k),
+        "rate": settings.rate,
+    }
     try:
-        import jax
-        from dadapy import DiffImbalance
-    except ImportError:
+        with _ONE_AT_A_TIME:
+            worker = _worker(python)
+            assert worker.stdin and worker.stdout
+            print(json.dumps(request), file=worker.stdin, flush=True)
+            weights, dii = json.loads(worker.stdout.readline())
+    except (OSError, json.JSONDecodeError):
         raise InputError(
-            "The backend `dadapy` is not installed where the engine runs: install `aiida-msml[dadapy]` there."
+            f"DADApy gave no answer under {python}; the job's error output may say why: {ADVICE}"
         ) from None
-    problem = DiffImbalance(
-        features.values.T,
-        space.target.T,
-        periods_A=features.periods if features.periods.any() else None,
-        num_epochs=settings.epochs if len(features) > 1 else 1,  # one weight has nothing to learn
-        k_init=space.k,
-        k_final=space.k,
-        params_init=start,
-        optimizer_name="adam",
-        learning_rate=settings.rate,
-        learning_rate_decay="cos",
-    )
-    weights = problem.train()[0][-1]
-    dii = float(problem.return_final_dii(compute_error=False, ratio_rows_columns=None)[0])
-    jax.clear_caches()  # it compiles anew for each problem, and would keep every one
-    return np.asarray(weights, float), dii
+    return np.array(weights), dii

@@ -98,7 +98,7 @@ class _Table:
     def __init__(self, ensemble: Ensemble, rows: Ints, channel: Channel) -> None:
         self._ensemble, self._rows, self._source = ensemble, rows, channel.source
         stored = ensemble.stored_frames(certain_only=False)[rows]
-        self._every = ceil(len(rows) * max(stored.max(), 1) / MAX_CELLS)
+        self._every = ceil(len(rows) * max(int(stored.max()), 1) / MAX_CELLS)
         self.step = self._every * ensemble.stride
         shape = (len(rows), ceil(stored.max() / self._every))
         self.states = np.full(shape, -1, np.int8)

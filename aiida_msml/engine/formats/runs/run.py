@@ -138,9 +138,9 @@ def time_grid(times: Floats, precision: float, counted: Floats | None = None) ->
     intervals = np.diff(times, prepend=0)
     strides = np.zeros(len(times)) if counted is None else np.diff(counted, prepend=0)
     if (known := (strides > 0) & (intervals > 0)).any():
-        rough = np.median(intervals[known] / strides[known])
+        rough = float(np.median(intervals[known] / strides[known]))
     else:
-        rough = intervals[intervals > 0].min()
+        rough = float(intervals[intervals > 0].min())
     steps = np.rint(intervals / rough).cumsum()
     exact = float(times[-1] / max(steps[-1], 1))
     rounded = (round(exact, digits) for digits in range(8))

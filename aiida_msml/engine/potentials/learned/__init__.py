@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from aiida_msml.engine.devices import check_device
 from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.potentials.base import Potential, Runtime
 from aiida_msml.engine.potentials.committee import Committee
@@ -27,7 +28,7 @@ def load_potential(
     second = None if auxiliary is None else _read_auxiliary(auxiliary, main, molecule)
     if runtime.device == "cpu":
         return CpuPotential(main, molecule, second)
-    # Only a GPU job pays for the import of torch.
+    check_device(runtime.device)
     from aiida_msml.engine.potentials.learned.torch_potential import TorchPotential
 
     return TorchPotential(main, molecule, second, runtime.device)

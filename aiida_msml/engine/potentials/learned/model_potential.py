@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from aiida_msml.engine.records.model import Model, Quantity
 from aiida_msml.engine.records.molecule import Molecule
 
 # positions, wanted (batch, k) -> outputs (models, batch, outputs), the first model's gradients (batch, k, atoms, 3)
-Evaluator: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+type Evaluator = Callable[[Array, Array], tuple[Array, Array]]
 # Bounds the memory of the virtual potentials' whole gradients, of which only a part is kept.
 MAX_GRADIENT_VECTORS = 1 << 17
 

@@ -6,12 +6,11 @@ Derivatives by hand spare a CPU job the import of torch, and the cost of differe
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from aiida_msml.engine.arrays import Array
 
 # Gives the value, slope and curvature of the activation.
-Activation: TypeAlias = Callable[[Array], tuple[Array, Array, Array]]
+type Activation = Callable[[Array], tuple[Array, Array, Array]]
 
 
 def split_layer(matrix: Array, inputs: int, state_numbers: Array) -> tuple[Array, Array]:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from aiida_msml.engine.arrays import Array, Backend
-from aiida_msml.engine.errors import InputError
 from aiida_msml.engine.records.model import CELU_ALPHA, SOFTPLUS_LEAK
 
 FUNCTIONS = {
@@ -23,8 +22,6 @@ class TorchBackend(Backend):
 
     def __init__(self, device: str) -> None:
         self.device = torch.device(device)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise InputError("The job asks for CUDA, but torch finds no GPU: use the device `cpu`, or a GPU node.")
 
     def put(self, values: NDArray[Any]) -> Array:
         return torch.from_numpy(values.copy()).to(self.device)

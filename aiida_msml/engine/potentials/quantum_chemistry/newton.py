@@ -94,7 +94,7 @@ def find_stationary_point(wavefunction: Wavefunction) -> Wavefunction:
         if wavefunction.slope < GRADIENT_TOLERANCE:
             return wavefunction
         step = HessianSubspace(wavefunction).solve(wavefunction.gradient, _step_tolerance(wavefunction.slope))
-        wavefunction = wavefunction.moved(step.vector / max(1, np.linalg.norm(step.vector) / PLAIN_RADIUS))
+        wavefunction = wavefunction.moved(step.vector / max(1, float(np.linalg.norm(step.vector)) / PLAIN_RADIUS))
     raise _not_converged(wavefunction)
 
 
