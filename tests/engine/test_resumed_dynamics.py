@@ -86,15 +86,16 @@ def test_a_continued_ensemble_equals_a_longer_one(run, tmp_path, recipe):
     short = run(doubted(), cores=2, **settings | {"duration": 4.25})
     longer = run(doubted(), short, **settings | {"duration": 8})
     with pytest.raises(KilledError):
-        run(after_calls(35, kill), longer, checkpoints=Checkpoints(folder), **settings)
+        run(after_calls(45, kill), longer, checkpoints=Checkpoints(folder), **settings)
     assert series_and_tables(run(doubted(), longer, checkpoints=Checkpoints(folder), **settings)) == expected
-    assert 0 < run.recalled[0] <= 12 * 35
+    assert 0 < run.recalled[0] <= 12 * 45
 
 
 @pytest.mark.parametrize("damaged", ["batches", "trajectories-0-6", "trajectories-6-12-1"])
 def test_a_damaged_checkpoint_is_computed_again(run, tmp_path, damaged):
     folder = tmp_path / "checkpoint"
-    expected = contents(run, run(doubted(), cores=2, checkpoints=Checkpoints(folder), **COMMON))
+    whole = run(doubted(), cores=2, checkpoints=Checkpoints(folder), **COMMON)
+    expected, (first, second) = contents(run, whole), whole.endings["step"].reshape(2, 6).sum(axis=1)
     (folder / damaged).write_bytes((folder / damaged).read_bytes()[:-1])
     assert contents(run, run(doubted(), checkpoints=Checkpoints(folder), **COMMON)) == expected
-    assert run.recalled == [0 if damaged == "batches" else 6 * 120]
+    assert run.recalled == [{"batches": 0, "trajectories-0-6": second, "trajectories-6-12-1": first}[damaged]]

@@ -125,3 +125,14 @@ def test_broadening_gives_one_nearby_geometry_per_frame():
     np.testing.assert_allclose(*(pair_distances(f.positions).std(axis=0) for f in (broadened, expected)), rtol=0.15)
     frames.positions[:] = [[0, 0, 0], [0.8, 0, 0], [-0.8, 0, 0]]
     assert broaden(frames[:2], morse(), BroadenSettings())[1] >= 2
+
+
+def test_the_signs_of_modes_do_not_depend_on_the_eigensolver(monkeypatch):
+    expected, solve = water_modes().modes, np.linalg.eigh
+
+    def flipped(matrix):
+        values, vectors = solve(matrix)
+        return values, -vectors
+
+    monkeypatch.setattr(np.linalg, "eigh", flipped)
+    np.testing.assert_allclose(water_modes().modes, expected, atol=1e-9)

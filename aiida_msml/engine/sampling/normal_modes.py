@@ -44,7 +44,10 @@ def normal_modes(molecule: Molecule, positions: Floats, second_derivatives: Floa
     weighted = basis / np.sqrt(AMU * np.repeat(molecule.masses, 3))[:, None]
     squares, vectors = np.linalg.eigh(weighted.T @ second_derivatives @ weighted)
     frequencies = np.sign(squares) * np.sqrt(abs(squares)) * HBAR / WAVENUMBER
-    return NormalModes(molecule, positions, frequencies, (basis @ vectors).T.reshape(-1, *positions.shape))
+    # LAPACK's signs differ between builds, and a seed's Wigner samples would too. No symmetry is orthogonal to this.
+    modes = basis @ vectors
+    modes *= np.where(np.sqrt(np.arange(positions.size)) @ modes < 0, -1, 1)
+    return NormalModes(molecule, positions, frequencies, modes.T.reshape(-1, *positions.shape))
 
 
 def is_minimum(modes: NormalModes) -> bool:
