@@ -7,7 +7,7 @@ from aiida import orm
 
 from aiida_msml.data_types import DatasetData, EnsembleData, ModelData
 from aiida_msml.engine.errors import InputError
-from aiida_msml.engine.records.frames import HOP_PROBABILITY, TRUST_HOP, TRUST_RANDOM, Frames
+from aiida_msml.engine.records.frames import HOP_PROBABILITY, LEAST_CERTAIN, TRUST_HOP, TRUST_RANDOM, Frames
 from aiida_msml.queries import graph, kinds
 from aiida_msml.queries.jobs import attempts
 from aiida_msml.queries.sources import Creation, creations, imported_files
@@ -31,6 +31,7 @@ REASONS = {
     "negative_gap": "The model had two states in the wrong order.",
     "energy_drift": "The trajectory's total energy had drifted.",
     HOP_PROBABILITY: "The models disagreed about a hop's probability.",
+    LEAST_CERTAIN: "The models agreed least here, along a trajectory that stayed certain.",
     TRUST_RANDOM: "The trust check drew it at random.",
     TRUST_HOP: "The trust check drew it from the hop points.",
     "imported": "It came from a file.",

@@ -8,6 +8,7 @@ from scipy import stats
 
 from aiida_msml.engine.analysis.accuracy import errors, match
 from aiida_msml.engine.analysis.trust import hop_probability_errors, judge_trust, misshapes_crossings
+from aiida_msml.engine.geometry import pair_distances
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.ensemble import Outcome
 from aiida_msml.engine.records.frames import Frames, make_origins
@@ -101,6 +102,19 @@ def test_a_trajectory_that_may_overshoot_offers_its_most_uncertain_frame(run):
         assert 0 < ensemble.endings["uncertain_step"] < run.candidates.origins["step"]
 
 
+def test_a_certain_trajectory_offers_the_frame_where_the_models_agree_least(run):
+    potential = with_auxiliary(morse(), lambda x: 0.01 * pair_distances(x)[:, :1])
+    settings = {"thresholds": [1, 1], "trajectories": 4, "duration": 10, "geometry_interval": 0.25, "stop_factor": 1}
+    run(potential, **settings)
+    assert not len(run.candidates)
+    ensemble = run(potential, offer_least_certain=True, **settings)
+    assert ensemble.certain.all() and run.candidates.origins["reason"].tolist() == [b"least_certain"] * 4
+    longest = pair_distances(ensemble.positions[:])[..., 0].argmax(axis=1)
+    assert run.candidates.origins["step"].tolist() == longest.tolist()
+    run(potential, offer_least_certain=True, **{**settings, "thresholds": [1e-3, 1e-3]})
+    assert set(run.candidates.origins["reason"]) == {b"uncertain_current"}
+
+
 def test_each_state_has_its_own_threshold(run):
     potential = with_auxiliary(morse(), lambda x: np.array([0.2, 0.05]))
     for thresholds, certain in (([0.3, 0.1], True), ([0.1, 0.3], False)):
@@ -166,6 +180,14 @@ def test_selection_takes_both_kinds_of_frame_in_turn_and_never_repeats_a_geometr
         assert (chosen.origins["reason"] == b"hop_probability").sum() == for_hops
 
 
+def test_least_certain_frames_fill_only_the_turns_that_uncertain_ones_leave():
+    kinds = {"least_certain": 30, "uncertain_current": 6, "hop_probability": 30}
+    candidates = pooled(*(wigner_frames(count, seed, name) for seed, (name, count) in enumerate(kinds.items())))
+    for most, expected in ((10, [0, 5, 5]), (20, [4, 6, 10])):
+        chosen, _ = selection.select(candidates, [], [], most, 99, np.random.default_rng(0))
+        assert [(chosen.origins["reason"] == name.encode()).sum() for name in kinds] == expected
+
+
 def test_a_region_that_keeps_failing_is_skipped_and_described():
     failed = replace(wigner_frames(4, 1, stretch=1.5), failures=np.array([b"wrong spin: S2 = 2"] * 4))
     candidates = pooled(wigner_frames(7, 2), wigner_frames(9, 3, stretch=1.5))
@@ -206,7 +228,7 @@ def test_the_trust_check_fails_for_each_kind_of_fault():
 
     def failed_checks(shift, failed=0.0, broken=0.0, hop_errors=(), stuck=False):
         pairs = [(truth, replace(truth, energies=truth.energies + shift))]
-        verdict = judge_trust(pairs, np.array(hop_errors), failed, broken, TrustSettings())
+        verdict = judge_trust(pairs, np.array(hop_errors), failed, broken, TrustSettings(energy_mae=0.05))
         assert misshapes_crossings(verdict) == stuck
         assert verdict["passed"] == all(check["passed"] for check in verdict["checks"])
         return [check["name"] for check in verdict["checks"] if not check["passed"]]

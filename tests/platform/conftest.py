@@ -34,7 +34,7 @@ TOY_STUDY = {
         "gap_driven_trajectories": 20,
         "gap_driven_duration": 4,
         "points_per_iteration": 80,
-        "trust": {"frames": 30},
+        "trust": {"frames": 30, "energy_mae": 0.05},
         "stability": {"trajectories": 100},
         "max_iterations": 15,
     },

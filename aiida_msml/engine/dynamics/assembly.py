@@ -34,7 +34,8 @@ def assemble(
     max_drift = np.inf if settings.gap_driven else settings.max_energy_drift
     conditions: list[stops.Stop] = [stops.Broken(starts.molecule, size, backend, max_drift)]
     if thresholds is not None:
-        conditions.append(stops.Uncertain(thresholds, starts.positions.shape, backend, settings.stop_factor))
+        rules = settings.stop_factor, settings.offer_least_certain
+        conditions.append(stops.Uncertain(thresholds, starts.positions.shape, backend, *rules))
     if settings.decay_gap is not None and potential.n_states > 1:
         conditions.append(stops.Decayed(settings.decay_gap))
     may_hop = settings.hopping != "none" and not settings.gap_driven

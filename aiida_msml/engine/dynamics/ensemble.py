@@ -21,7 +21,7 @@ from aiida_msml.engine.dynamics.resumption import BatchCheckpoints
 from aiida_msml.engine.dynamics.swarm import Swarm
 from aiida_msml.engine.potentials.base import Potential, Runtime
 from aiida_msml.engine.records.ensemble import FINAL_STATE, Ensemble, Outcome, create_ensemble
-from aiida_msml.engine.records.frames import Frames, make_origins
+from aiida_msml.engine.records.frames import LEAST_CERTAIN, Frames, make_origins
 from aiida_msml.engine.records.starts import InitialConditions
 from aiida_msml.engine.records.thresholds import Thresholds
 from aiida_msml.engine.settings.dynamics import EnsembleSettings
@@ -139,8 +139,10 @@ def _final_offers(endings: Table, uncertain: stops.Uncertain | None, backend: Ba
         for ending in endings[np.isin(endings["outcome"], (Outcome.NEGATIVE_GAP, Outcome.ENERGY_DRIFT))]
     ]
     if uncertain:
-        peaks = map(backend.get, (uncertain.peak_is_current, uncertain.peak_steps, uncertain.peak_positions))
-        for trajectory, is_current, step, positions in zip(endings["trajectory"], *peaks, strict=True):
-            reason = Outcome.UNCERTAIN_CURRENT if is_current else Outcome.UNCERTAIN_ADJACENT
-            offers += [(reason.name.lower(), trajectory, step, positions)] if step >= 0 else []
+        peaks = uncertain.peaks, uncertain.peak_is_current, uncertain.peak_steps, uncertain.peak_positions
+        rows = zip(endings["trajectory"], *map(backend.get, peaks), strict=True)
+        for trajectory, peak, is_current, step, positions in rows:
+            outcome = Outcome.UNCERTAIN_CURRENT if is_current else Outcome.UNCERTAIN_ADJACENT
+            reason = outcome.name.lower() if peak > 1 else LEAST_CERTAIN
+            offers += [(reason, trajectory, step, positions)] if step >= 0 else []
     return np.array(offers, offer_type(endings["positions"].shape[1]))

@@ -58,20 +58,26 @@ class Uncertain(Part):
 
     That is |E_main - E_aux| or a committee's spread, whose forces and couplings count towards the current state.
     A trajectory is uncertain from its first such frame. With a `stop_factor`, it stops at a negative gap, or at
-    that multiple of a threshold. The arrays, one row per slot, keep the frame that was furthest over one.
+    that multiple of a threshold. The arrays, one row per slot, keep the frame that was furthest over one or,
+    with `watches_all`, nearest to one.
     """
 
     remembers = ("first_steps", "peaks", "peak_steps", "peak_is_current", "peak_positions")
 
     def __init__(
-        self, thresholds: Thresholds, shape: tuple[int, ...], backend: Backend, stop_factor: float | None
+        self,
+        thresholds: Thresholds,
+        shape: tuple[int, ...],
+        backend: Backend,
+        stop_factor: float | None,
+        watches_all: bool,
     ) -> None:
         self._xp, self._stop_factor = backend.xp, stop_factor
         self._thresholds = thresholds
         self._scales = backend.put(1 / np.maximum(thresholds.values, TINY))
         self._all_states = backend.put(np.arange(len(thresholds.values)))
         self.first_steps = backend.put(np.full(shape[0], -1))
-        self.peaks = backend.put(np.ones(shape[0]))
+        self.peaks = backend.put(np.full(shape[0], 0.0 if watches_all else 1.0))
         self.peak_steps = backend.put(np.full(shape[0], -1))
         self.peak_is_current = backend.put(np.zeros(shape[0], dtype=bool))
         self.peak_positions = backend.put(np.zeros(shape))
@@ -85,7 +91,7 @@ class Uncertain(Part):
         rising = worst > self.peaks[swarm.slots]
         if not (rising | negative).any():
             return {}
-        self.first_steps[swarm.slots[(rising | negative) & (self.first_steps[swarm.slots] < 0)]] = step
+        self.first_steps[swarm.slots[((worst > 1) | negative) & (self.first_steps[swarm.slots] < 0)]] = step
         slots = swarm.slots[rising]
         self.peaks[slots], self.peak_steps[slots] = worst[rising], step
         self.peak_is_current[slots], self.peak_positions[slots] = current[rising] > 1, swarm.positions[rising]

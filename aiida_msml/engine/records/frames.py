@@ -19,7 +19,8 @@ EXTRAS: tuple[Extra, ...] = get_args(Extra)
 PER_FRAME = ("positions", "energies", "forces", "origins", *EXTRAS, "orbitals", "failures")
 
 # Reasons in an origin that code acts on.
-HOP_PROBABILITY, TRUST_RANDOM, TRUST_HOP = "hop_probability", "trust_random", "trust_hop"
+HOP_PROBABILITY, LEAST_CERTAIN = "hop_probability", "least_certain"
+TRUST_RANDOM, TRUST_HOP = "trust_random", "trust_hop"
 PATH_REASONS = (b"mep", b"scan", b"interpolation")  # such frames are in order, each near the one before
 
 

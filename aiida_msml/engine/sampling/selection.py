@@ -6,7 +6,14 @@ import numpy as np
 
 from aiida_msml.engine.arrays import Floats
 from aiida_msml.engine.records.ensemble import Ensemble, Outcome
-from aiida_msml.engine.records.frames import HOP_PROBABILITY, TRUST_HOP, TRUST_RANDOM, Frames, make_origins
+from aiida_msml.engine.records.frames import (
+    HOP_PROBABILITY,
+    LEAST_CERTAIN,
+    TRUST_HOP,
+    TRUST_RANDOM,
+    Frames,
+    make_origins,
+)
 from aiida_msml.engine.records.starts import InitialConditions
 from aiida_msml.engine.sampling.failed_labels import in_failing_region
 
@@ -79,8 +86,9 @@ def select(
     fresh = fresh[~molecule.overlapping(fresh.positions)]
     hopeless = in_failing_region(fresh.positions, positions_in(labelled), positions_in(failed))
     fresh = fresh[~hopeless]
-    for_probability = fresh.origins["reason"] == HOP_PROBABILITY.encode()
+    for_probability, spare = (fresh.origins["reason"] == name.encode() for name in (HOP_PROBABILITY, LEAST_CERTAIN))
+    uncertain = np.concatenate([np.flatnonzero(~for_probability & ~spare), np.flatnonzero(spare)])
     # Uncertain frames keep the trajectories whole, and those where hops are decided get the populations right.
-    kinds = np.flatnonzero(~for_probability), np.flatnonzero(for_probability)[:most_for_probability]
+    kinds = uncertain, np.flatnonzero(for_probability)[:most_for_probability]
     in_turn = np.concatenate(kinds)[np.argsort(np.concatenate([np.arange(len(rows)) for rows in kinds]), kind="stable")]
     return fresh[np.sort(in_turn[:most])], int(hopeless.sum())

@@ -178,6 +178,8 @@ class EnsembleSettings(DynamicsSettings):
     stop_factor: float | None = Field(None, ge=1)
     """With thresholds: stop a trajectory at a negative gap, or at this multiple of a threshold. If null, uncertain
     trajectories are only flagged."""
+    offer_least_certain: bool = False
+    """With thresholds: a trajectory that stays below them offers the frame that came nearest to one."""
     hop_probability_tolerance: float | None = Field(None, gt=0, le=1)
     """With an auxiliary model: offer frames for labelling where the hop probabilities differ by more."""
     iteration: int = Field(-1, ge=-1)

@@ -39,8 +39,9 @@ class TrustSettings(Settings):
     """Frames to label, drawn at random from fresh trajectories that no uncertainty stops."""
     hop_share: float = Field(0.3, ge=0, le=0.5)
     """The share of those frames that are hop points."""
-    energy_mae: float = Field(0.05, gt=0)
-    """Bound on the mean absolute error of energies over all the frames, in eV."""
+    energy_mae: float = Field(0.03, gt=0)
+    """Bound on the mean absolute error of energies over all the frames, in eV. With 0.05, barriers can be wrong
+    enough to move a yield by 0.1."""
     gap_mae: float = Field(0.1, gt=0)
     """Bound on the mean absolute error of gaps over all the frames, in eV."""
     hop_gap_mae: float = Field(0.2, gt=0)
@@ -100,6 +101,8 @@ class LearningSettings(Settings):
     hop_probability_points: int = Field(200, ge=0)
     """At most this many frames per round are taken for their uncertain hop probability. If there are more
     candidates than `points_per_iteration`, these frames and the uncertain ones take turns."""
+    label_least_certain: bool = True
+    """Where the uncertain frames run out, take the least certain frame of trajectories that stayed certain."""
     points_per_iteration: int | None = Field(200, ge=1)
     """Explore until there are this many new points, and label no more. If null: one round, and all it gives."""
     max_rounds: int = Field(1, ge=1, le=100)

@@ -100,6 +100,7 @@ class StudySettings(MoleculeSettings):
             first_trajectory=first,
             iteration=iteration,
             stop_factor=learning.stop_factor,
+            offer_least_certain=learning.label_least_certain and not gap_driven,
             hop_probability_tolerance=learning.hop_probability_tolerance,
         )
         if learning.temperature is not None:

@@ -34,6 +34,7 @@ learning:
   gap_driven_duration: null
   gap_driven: {keep_total_energy: false}
   hop_probability_points: 15
+  label_least_certain: false
   points_per_iteration: 300
   max_rounds: 30
   trust: {required: false}
