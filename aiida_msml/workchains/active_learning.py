@@ -86,6 +86,8 @@ class ActiveLearningWorkChain(LoopChecks):
         self.report(f"Iteration {ctx.iteration}: training on {ctx.dataset.size} points.")
         starts = ctx.models if ctx.iteration == 1 or (study.learning.warm_start and not self._is_stuck()) else []
         recipes = [study.main_training(ctx.iteration), *study.auxiliary_trainings(ctx.iteration)]
+        if self._has_false_cone():
+            recipes = [recipe.without_forced_cones() for recipe in recipes]
         # They run side by side, so without a scheduler they share the stage's cores.
         shared = runs_here(self.inputs.training.code)
         options = job_options(max(1, cores_in(self.options_for("training")) // len(recipes))) if shared else None

@@ -5,7 +5,7 @@ from aiida import orm
 from aiida_msml.calculations.ensemble import models_of
 from aiida_msml.calculations.inputs import in_order
 from aiida_msml.data_types import ModelData
-from aiida_msml.engine.analysis.trust import misshapes_crossings
+from aiida_msml.engine.analysis.trust import has_false_cone, misshapes_crossings
 from aiida_msml.workchains.base import after_children
 from aiida_msml.workchains.loop_start import LoopStart
 from aiida_msml.workchains.stability_check import StabilityCheckWorkChain
@@ -60,6 +60,9 @@ class LoopChecks(LoopStart):
         """Whether the last iteration's model has a fault that a warm start would keep."""
         verdict = self._history()[-1]["trust"]
         return verdict is not None and misshapes_crossings(verdict)
+
+    def _has_false_cone(self) -> bool:
+        return has_false_cone([row["trust"] for row in self._history() if row["trust"]])
 
     def _earlier_model(self) -> ModelData | None:
         """The latest one with few enough labels to show whether more of them still change the results."""

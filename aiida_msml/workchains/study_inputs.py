@@ -92,8 +92,11 @@ class StudyInputs(StudyPart):
                     f"this study labels it at `{reference.level}`: change `reference` or, if they are the same, "
                     "import the dataset with that `--level`."
                 )
-        start = inputs.get("earlier", {}).get("models", {}).get("model", inputs.get("start_model"))
-        check_trainable(dataset, settings.training, None if start is None else start.card)
+        training, earlier = settings.training, inputs.get("earlier", {}).get("models", {}).get("model")
+        if earlier is not None and earlier.card.network.odd_atoms == ():  # as the loop leaves it after a false cone
+            training = training.without_forced_cones()
+        start = inputs.get("start_model") if earlier is None else earlier
+        check_trainable(dataset, training, None if start is None else start.card)
 
     @classmethod
     def get_builder_from_protocol(

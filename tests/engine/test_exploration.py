@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from aiida_msml.engine.analysis.accuracy import errors, match
-from aiida_msml.engine.analysis.trust import hop_probability_errors, judge_trust, misshapes_crossings
+from aiida_msml.engine.analysis.trust import has_false_cone, hop_probability_errors, judge_trust, misshapes_crossings
 from aiida_msml.engine.geometry import pair_distances
 from aiida_msml.engine.potentials.labelling import label
 from aiida_msml.engine.records.ensemble import Outcome
@@ -244,6 +244,15 @@ def test_the_trust_check_fails_for_each_kind_of_fault():
     assert failed_checks(0, hop_errors=[0.26, -0.14] * 15) == ["hop probability bias"]
     assert failed_checks(0, hop_errors=[-0.12] * 30, stuck=True) == ["hop probability bias"]
     assert not judge_trust([], np.empty(0), 0, 0, TrustSettings())["passed"]
+
+
+def test_only_a_sure_excess_of_hops_means_a_false_cone_until_a_sure_lack_of_them():
+    many, few, stray, right = (
+        judge_trust([], np.array(found), 0, 0, TrustSettings())
+        for found in ([0.1, 0.3] * 15, [-0.1, -0.3] * 15, [0.9] * 4 + [0] * 26, [0.0] * 30)
+    )
+    assert has_false_cone([many]) and has_false_cone([few, many, right])
+    assert misshapes_crossings(stray) and not any(map(has_false_cone, ([], [stray], [many, few], [right])))
 
 
 def test_true_gaps_at_a_models_hops_give_the_true_hop_probability(run):

@@ -6,7 +6,7 @@ import pytest
 from aiida_msml.engine.records.frames import Frames, make_origins
 from aiida_msml.engine.records.molecule import Molecule
 from aiida_msml.engine.settings.training import TrainingSettings
-from aiida_msml.engine.training.forms import with_best_form
+from aiida_msml.engine.training.forms import CONICAL_FORM, with_best_form
 
 
 def chain(atoms, gap=1.0):
@@ -31,3 +31,10 @@ def chain(atoms, gap=1.0):
 def test_a_study_gets_true_cones_where_they_can_be_had_and_nothing_else_is_asked_for(training, dataset, form):
     settings = TrainingSettings.parse(with_best_form(training, dataset))
     assert (settings.descriptor.kind, settings.network.kind) == form
+
+
+def test_only_odd_atoms_that_the_user_did_not_name_are_given_up():
+    conical = TrainingSettings.parse(CONICAL_FORM)
+    assert conical.without_forced_cones() == conical.changed(network={"odd_atoms": []}) != conical
+    for kept in (conical.changed(network={"odd_atoms": [1]}), TrainingSettings()):
+        assert kept.without_forced_cones() == kept

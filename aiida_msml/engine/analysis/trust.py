@@ -36,6 +36,13 @@ def misshapes_crossings(verdict: dict[str, Any]) -> bool:
     return any(check["name"] == HOP_BIAS and abs(check["value"]) > check["bound"] for check in verdict["checks"])
 
 
+def has_false_cone(verdicts: Sequence[dict[str, Any]]) -> bool:
+    """Whether the latest bias that was surely over its bound, and not by a few stray hops, was one of too many hops."""
+    biases = [check for verdict in verdicts for check in verdict["checks"] if check["name"] == HOP_BIAS]
+    sure = [check["value"] for check in biases if 2 * abs(check["value"]) - check["limit"] > check["bound"]]
+    return bool(sure) and sure[-1] > 0
+
+
 def judge_trust(
     pairs: Sequence[Pair], hop_errors: Floats, failed_share: float, broken_share: float, bounds: TrustSettings
 ) -> dict[str, Any]:

@@ -185,6 +185,11 @@ class TrainingSettings(Settings):
             )
         return self
 
+    def without_forced_cones(self) -> Self:
+        """With no odd atoms, unless the user has named them."""
+        is_open = self.has_signed_images() and self.network.odd_atoms is None
+        return self.changed(network={"odd_atoms": []}) if is_open else self
+
     def has_signed_images(self) -> bool:
         descriptor = self.descriptor
         return self.network.kind == "diabatic" and descriptor.kind == INVERSE_DISTANCE and descriptor.invariant
