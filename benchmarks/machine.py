@@ -38,5 +38,5 @@ def _processor():
 def _commit():
     try:
         return run(["git", "describe", "--always", "--dirty"], ROOT)[1].strip()
-    except (Failed, OSError):
+    except Failed, OSError:
         return "unknown"

@@ -59,5 +59,5 @@ def mlatom_versions():
 def openmolcas_version():
     try:
         return run(["dpkg-query", "--show", "--showformat=${Version}", "openmolcas"], ROOT)[1]
-    except (Failed, OSError):
+    except Failed, OSError:
         return None

@@ -35,7 +35,7 @@ def render(rows, judged):
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     widths[-1] = len(HEADINGS[-1])  # one long note should not widen every line
     lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines)
 
 
 def _cells(row, judged):

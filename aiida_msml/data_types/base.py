@@ -55,7 +55,7 @@ class RecordData(Data):
         return node
 
     @classmethod
-    def from_files_of(cls, nodes: Sequence["RecordData"], attributes: dict[str, Any]) -> Self:
+    def from_files_of(cls, nodes: Sequence[RecordData], attributes: dict[str, Any]) -> Self:
         """A node with those nodes' files, in order. Files that are in the repository are not copied."""
         node = cls()
         if nodes and all(source.is_stored and source.backend is node.backend for source in nodes):

@@ -73,7 +73,7 @@ class DatasetData(RecordData):
         return cls.from_bytes(buffer.getvalue())
 
     @classmethod
-    def from_parts_of(cls, datasets: Iterable["DatasetData"]) -> Self:
+    def from_parts_of(cls, datasets: Iterable[DatasetData]) -> Self:
         """Reads no part, so a training set that grows costs the same in every iteration."""
         filled = [dataset for dataset in datasets if dataset.size]
         pieces = [node._summary() for node in filled]

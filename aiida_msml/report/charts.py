@@ -28,7 +28,7 @@ class Chart:
     csv: str
 
     @classmethod
-    def of(cls, name: str, figure: Figure, alt: str, columns: Mapping[str, Iterable[Any]]) -> "Chart":
+    def of(cls, name: str, figure: Figure, alt: str, columns: Mapping[str, Iterable[Any]]) -> Chart:
         """`columns` maps each heading to its cells. None and NaN give empty ones."""
         buffer = BytesIO()
         with rc_context({"svg.hashsalt": "aiida-msml"}):  # the same nodes give the same file

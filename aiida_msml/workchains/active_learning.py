@@ -86,7 +86,7 @@ class ActiveLearningWorkChain(LoopChecks):
         self.report(f"Iteration {ctx.iteration}: training on {ctx.dataset.size} points.")
         starts = ctx.models if ctx.iteration == 1 or (study.learning.warm_start and not self._is_stuck()) else []
         recipes = [study.main_training(ctx.iteration), *study.auxiliary_trainings(ctx.iteration)]
-        if self._has_false_cone():
+        if self._gives_up_odd_atoms(next(iter(starts), None)):
             recipes = [recipe.without_forced_cones() for recipe in recipes]
         # They run side by side, so without a scheduler they share the stage's cores.
         shared = runs_here(self.inputs.training.code)

@@ -137,9 +137,7 @@ class StagedWorkChain(CheckedInputs, SubmitsOnce):
         clean = orm.Bool(self.inputs[stage].get("clean", False))
         self.launch(name, restart, part, job=_without_none(job), clean_workdir=clean)
 
-    def launch_workchain(
-        self, name: str, workchain: type["StagedWorkChain"], part: bool = False, **inputs: Any
-    ) -> None:
+    def launch_workchain(self, name: str, workchain: type[StagedWorkChain], part: bool = False, **inputs: Any) -> None:
         shared = {port: self.inputs.get(port) for port in ("settings", "parent_folders", *workchain.stages)}
         self.launch(name, workchain, part, **{**shared, **inputs})
 

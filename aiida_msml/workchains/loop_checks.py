@@ -61,7 +61,9 @@ class LoopChecks(LoopStart):
         verdict = self._history()[-1]["trust"]
         return verdict is not None and misshapes_crossings(verdict)
 
-    def _has_false_cone(self) -> bool:
+    def _gives_up_odd_atoms(self, start: ModelData | None) -> bool:
+        if start is not None:  # a warm start cannot change its form
+            return start.card.network.odd_atoms == ()
         return has_false_cone([row["trust"] for row in self._history() if row["trust"]])
 
     def _earlier_model(self) -> ModelData | None:

@@ -140,7 +140,7 @@ def load_code(name: str | None = None) -> orm.AbstractCode:
     name = name or f"{LOCAL_CODE}@{LOCAL_COMPUTER}"
     try:
         return orm.load_code(name)
-    except (NotExistent, MultipleObjectsError, ValueError):
+    except NotExistent, MultipleObjectsError, ValueError:
         raise InputError(f"`{name}` names no single code: run `msml setup`, or see `verdi code list`.") from None
 
 

@@ -64,7 +64,7 @@ class Reactant:
     one, and their species would then have different keys.
     """
 
-    def __init__(self, molecule: Molecule, geometries: Floats, like: "Reactant | None" = None) -> None:
+    def __init__(self, molecule: Molecule, geometries: Floats, like: Reactant | None = None) -> None:
         self.molecule = molecule
         stretches = np.median([pair_distances(one) for one in geometries], axis=0) / molecule.bond_lengths
         self.bonded = stretches < BONDED_FRACTION

@@ -37,7 +37,7 @@ class Bonds:
         nearest = np.concatenate([(pair_distances(chunk) / lengths)[:, pairs_of_atom].min(axis=2) for chunk in chunks])
         return cls(nearest.min(axis=1), np.median(nearest, axis=1), nearest.max(axis=1))
 
-    def __getitem__(self, rows: Ints | Bools) -> "Bonds":
+    def __getitem__(self, rows: Ints | Bools) -> Bonds:
         return Bonds(self.shortest[rows], self.typical[rows], self.longest[rows])
 
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,7 @@ def run_ensemble(
     ):
         if earlier:
             copy_series(earlier, file)
-        results = list(pool.map(run_batch, map(slice, edges, edges[1:])))
+        results = list(pool.map(run_batch, starmap(slice, pairwise(edges))))
         endings = np.concatenate([result.endings for result in results])
         endings["isomer"], endings["n_modes"] = starts.isomers, starts.n_modes
         file["endings"], file[FINAL_STATE] = endings, np.concatenate([result.state for result in results])

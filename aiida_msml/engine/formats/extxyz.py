@@ -120,7 +120,7 @@ def _is_atom(words: list[str]) -> bool:
     try:
         read_element(words[0])
         return len(read_numbers(words[1:])) >= 3
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return False
 
 

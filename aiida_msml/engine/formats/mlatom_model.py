@@ -31,7 +31,7 @@ def convert_mlatom_model(source: Path, output: Path, states: int) -> None:
         model = _convert(content, states)
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except LookupError, TypeError, ValueError, AttributeError:
         raise InputError(f"{source.name} is not an MS-ANI model of MLatom: give a file that is one.") from None
     write_model(output, model)
 

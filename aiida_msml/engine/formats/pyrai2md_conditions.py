@@ -50,7 +50,7 @@ def read_conditions(path: Path) -> list[Condition]:
     try:
         with tarfile.open(path) as archive:
             return _from_archive(archive, path.name)
-    except (tarfile.TarError, lzma.LZMAError, zlib.error, EOFError, OSError, UnicodeDecodeError):
+    except tarfile.TarError, lzma.LZMAError, zlib.error, EOFError, OSError, UnicodeDecodeError:
         raise InputError(
             f"{path.name} is not a whole tar archive of UTF-8 text: unpack it, or copy it again."
         ) from None

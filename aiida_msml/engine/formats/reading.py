@@ -125,7 +125,7 @@ class Spin:
     multiplicity: int
 
     @classmethod
-    def among(cls, counts: Mapping[int, int], wanted: int | None) -> "Spin":
+    def among(cls, counts: Mapping[int, int], wanted: int | None) -> Spin:
         held = {multiplicity: count for multiplicity, count in counts.items() if count > 0}
         if wanted not in (None, *held):
             known = " and ".join(map(str, held))

@@ -36,7 +36,7 @@ class Pool:
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
 
-    def by[T](self, key: Callable[[Frames], T]) -> dict[T, "Pool"]:
+    def by[T](self, key: Callable[[Frames], T]) -> dict[T, Pool]:
         groups: dict[T, list[int]] = {}
         for index in self._indices:
             if len(self._all[index]):

@@ -192,7 +192,7 @@ def read_card(source: Path | BinaryIO) -> ModelCard:
         return ModelCard.model_validate(card)
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise InputError("This file is not an aiida-msml model: give a file that is one.") from None
 
 
@@ -214,7 +214,7 @@ def read_model(source: Path) -> Model:
     try:
         tensors = load_file(source)
         return Model(card, layers_for("energies"), {extra: layers_for(extra) for extra in card.extras})
-    except (SafetensorError, KeyError, TypeError, ValueError):
+    except SafetensorError, KeyError, TypeError, ValueError:
         raise InputError(f"The weights in {source.name} are damaged: export or train the model again.") from None
 
 

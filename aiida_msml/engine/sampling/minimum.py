@@ -78,7 +78,7 @@ def optimise(
             raise OptimisationError(
                 f"No {goal} was found in {max_steps} steps: start from a structure nearer to one."
             ) from None
-        except (CalculationError, InputError):
+        except CalculationError, InputError:
             raise
         except (geometric.errors.Error, RuntimeError, ValueError) as error:
             reason = " ".join(str(error).split())

@@ -50,7 +50,7 @@ class ExternalSettings(ReferenceSettings):
     @abstractmethod
     def batch(
         self, files: Files, geometries: Sequence[Frames], guides: Sequence[Frames], ground_state_only: bool
-    ) -> "Batch": ...
+    ) -> Batch: ...
 
     def with_files(self, files: Files) -> Self:
         """Check the files, and give the settings to store."""
@@ -111,7 +111,7 @@ class CommandSettings(ExternalSettings):
 
     def batch(
         self, files: Files, geometries: Sequence[Frames], guides: Sequence[Frames], ground_state_only: bool
-    ) -> "Batch":
+    ) -> Batch:
         from aiida_msml.engine.external.command import CommandBatch
 
         return CommandBatch(self, geometries, ground_state_only)
@@ -203,7 +203,7 @@ class OpenMolcasSettings(ExternalSettings):
 
     def batch(
         self, files: Files, geometries: Sequence[Frames], guides: Sequence[Frames], ground_state_only: bool
-    ) -> "Batch":
+    ) -> Batch:
         from aiida_msml.engine.external.openmolcas import OpenMolcasBatch
 
         return OpenMolcasBatch(self, files, geometries, guides, ground_state_only)

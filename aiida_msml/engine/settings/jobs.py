@@ -51,7 +51,7 @@ class MoleculeSettings(LabelSettings):
     multiplicity: int = Field(1, ge=1, le=9)
     """Spin multiplicity, shared by all the states."""
 
-    def minimum(self) -> "MinimumSettings":
+    def minimum(self) -> MinimumSettings:
         return MinimumSettings(reference=self.reference, charge=self.charge, multiplicity=self.multiplicity)
 
 

@@ -25,7 +25,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def having(self, extra: Extra) -> "Examples":
+    def having(self, extra: Extra) -> Examples:
         """Only the frames with a label of that kind."""
         rows = np.flatnonzero(np.isfinite(self.extras[extra]).reshape(len(self), -1).any(axis=1))
         arrays = {name: getattr(self, name)[rows] for name in ("positions", "energies", "gradients")}

@@ -48,7 +48,7 @@ def fit_with_dadapy(
             assert worker.stdin and worker.stdout
             print(json.dumps(request), file=worker.stdin, flush=True)
             weights, dii = json.loads(worker.stdout.readline())
-    except (OSError, json.JSONDecodeError):
+    except OSError, json.JSONDecodeError:
         raise InputError(
             f"DADApy gave no answer under {python}; the job's error output may say why: {ADVICE}"
         ) from None

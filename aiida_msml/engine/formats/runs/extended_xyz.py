@@ -125,7 +125,7 @@ def _from_entries(group: Iterable[extxyz.Entry], name: str, key: str) -> Run:
         outcome = Outcome[info["outcome"].upper()] if "outcome" in info else None
         ending = {column: int(info[column]) for column in ENDING_KEYS if column in info}
         unfinished, least_steps = counted[-1] < int(info.get("last_step", 0)), int(info.get("ensemble_steps", 0))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise InputError(
             f"`outcome`, `isomer` or a count of steps is wrong in the frame at line {first.line}"
         ) from None

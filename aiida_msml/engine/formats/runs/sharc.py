@@ -82,7 +82,7 @@ def _atoms(header: output.Header | None, geom: Path | None) -> tuple[list[str], 
         with open_text(geom) as file:
             rows = [words for line in file if (words := line.lower().split())]
         return [row[0] for row in rows], text.numbers([row[5] for row in rows])
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         raise InputError("the masses in its output.dat or geom cannot be read") from None
 
 

@@ -148,7 +148,7 @@ def read_netcdf(path: Path, header: Header) -> Table:
         with h5py.File(path) if h5py.is_hdf5(path) else netcdf_file(path, mmap=False) as file:
             variables = getattr(file, "variables", file)
             columns = [np.array(variables[name][:], dtype=float) for name in names]
-    except (OSError, ValueError, TypeError, LookupError, MemoryError):
+    except OSError, ValueError, TypeError, LookupError, MemoryError:
         raise InputError(f"{path.name} is cut off or is not SHARC's NetCDF: remove it to read output.xyz") from None
     if columns[3].shape[1] != header.n_atoms:
         raise InputError(f"{path.name} has no nuclei (`netcdf_separate_nuclei`): remove it to read output.xyz")

@@ -84,7 +84,7 @@ def identify(path: Path) -> tuple[str, str] | None:
                 if h5md.PARTICLES in file:
                     return NEWTON_X_NS if h5md.NEWTON_X_STATE in file else MLATOM, "h5"
                 return (ENSEMBLE, "h5") if file.attrs.get("kind") == "ensemble" else None
-        except (OSError, KeyError, RuntimeError):
+        except OSError, KeyError, RuntimeError:
             return MLATOM, "h5"  # damaged: its reader says so
     opening = head(path).lower()
     roles = ((name, role, pattern) for name, kind in FORMATS.items() for role, pattern in kind.openings.items())

@@ -46,7 +46,7 @@ def _look_up(load: Any, name: str, symbol: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             return load(name, symbol)
-    except (RuntimeError, KeyError, OSError, TypeError):  # PySCF's ways to say that it has no such entry
+    except RuntimeError, KeyError, OSError, TypeError:  # PySCF's ways to say that it has no such entry
         return None
 
 

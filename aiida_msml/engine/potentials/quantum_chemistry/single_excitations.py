@@ -87,7 +87,7 @@ def _check_functional(functional: str) -> None:
         usable = not corrected and dft.libxc.test_deriv_order(functional, 3)
     except NotImplementedError:
         usable = False
-    except (KeyError, ValueError, IndexError, RuntimeError):
+    except KeyError, ValueError, IndexError, RuntimeError:
         raise InputError(
             f"PySCF has no functional `{functional}`: set `functional` to one such as PBE0 or CAM-B3LYP."
         ) from None

@@ -111,7 +111,7 @@ class Wavefunction:
     def _outside_states(self, vectors: Floats) -> Floats:
         return vectors - vectors @ self.states.T @ self.states
 
-    def moved(self, step: Floats) -> "Wavefunction":
+    def moved(self, step: Floats) -> Wavefunction:
         rotation, changes = self._split(step)
         return Wavefunction(self.ansatz, self.integrals, self.orbitals @ expm(rotation), self.states + changes)
 

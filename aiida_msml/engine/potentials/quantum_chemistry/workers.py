@@ -45,7 +45,7 @@ class Worker:
             self.process.stdin.write(b"".join(map(pickle.dumps, messages)))
             self.process.stdin.flush()
             outcome: Label | str = pickle.load(self.process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError, EOFError, pickle.UnpicklingError:
             return f"{CRASHED}: the worker process ended with status {self.stop()}"
         return outcome
 
