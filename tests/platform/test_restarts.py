@@ -96,7 +96,7 @@ def test_other_settings_of_the_analysis_run_no_trajectory_again(msml, longer, fo
 def test_a_killed_study_goes_on_with_its_labels_and_can_be_extended(msml, folder):
     settings = [
         "learning={initial_set: {max_points: 20}, training_steps: 50, trajectories: 12, gap_driven_trajectories: 0}",
-        "learning={max_iterations: 2, trust: {frames: 6}, threshold_floor: 0}",
+        "learning={max_iterations: 2, trust: {frames: 6, hop_probability_bias: 1}, threshold_floor: 0}",
         "learning={committee: {members: 2}, temperature: 1200}",
         "dynamics={trajectories: 4, duration: 10, hopping: zhu-nakamura}",
         "analysis.decay_modes.enabled=no",

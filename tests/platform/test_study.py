@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 from aiida import orm
@@ -198,7 +199,9 @@ def test_labels_that_keep_failing_stay_out_of_training_and_end_the_study(msml, t
     arguments = [*BRIEF, *(f"--set={setting}" for setting in settings), "-o", tmp_path / "report.html"]
     result = msml("run", EXAMPLES / "methaniminium.yaml", *arguments)
     outputs = orm.load_node(result["uuid"]).outputs
-    assert (outputs.summary["stopped_by"], result["iterations"]) == ("failing_labels", 3)
+    failing = [bool(row["failed"]) for row in in_order(results_of(orm.load_node(result["uuid"]))["history"])]
+    assert outputs.summary["stopped_by"] == "failing_labels"
+    assert list(pairwise(failing)).index((True, True)) == result["iterations"] - 3  # the next iteration is the last
     [good], [bad] = outputs.dataset.frames(), outputs.failed.frames()
     assert len(good) - 1 + len(bad) == result["labels"] and not set(good.keys()) & set(bad.keys())
     assert result["failing_regions"][0]["reason"] == "active space lost"
